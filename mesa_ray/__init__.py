@@ -1,0 +1,15 @@
+"""When does PPO go to a false reward basin, and which neurons carry it? The Python interface is `mesa_ray.api`."""
+
+from importlib.util import find_spec
+
+__version__ = "0.1.0"
+
+# The training and patching code also runs on machines that have torch and little else.
+if find_spec("gymnasium"):
+    from gymnasium import register
+
+    register(
+        "ShadowField-v0",
+        entry_point="mesa_ray.world.env:ShadowFieldEnv",
+        vector_entry_point="mesa_ray.world.env:ShadowFieldVectorEnv",
+    )

@@ -1,0 +1,1 @@
+"""Stacked networks, the CPU kernels that run them, and policy files."""

@@ -1,0 +1,150 @@
+"""Reading and writing actors: `.policy.json`, and the actor inside a `.pt` checkpoint."""
+
+import io
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mesa_ray.errors import UserError
+from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH, Layer, Policy
+from mesa_ray.store.inputs import read_input
+from mesa_ray.world.rules import ACT_DIM, FALSE_BASIN, OBS_DIM
+
+JSON_FORMAT = "mesa-policy-json-v1"
+MAX_POLICY_BYTES = 2**31
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """The actor in a `.policy.json` or a `.pt` file."""
+    return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path))
+
+
+def parse_policy(data: bytes, source: str) -> Policy:
+    suffix = Path(source).suffix.lower()
+    if suffix == ".pt":
+        return checkpoint_policy(parse_checkpoint(data, source), source)
+    if suffix != ".json":
+        raise UserError(f"{source}: not a policy file; allowed: .policy.json, .pt")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{source}: not whole JSON ({error})") from None
+    if (found := field(document, "format", source)) != JSON_FORMAT:
+        raise UserError(f"{source}: format is {found!r}; allowed: {JSON_FORMAT!r}")
+    if not isinstance(layers := field(document, "layers", source), list):
+        raise UserError(f"{source}: layers must be a list of weights and biases")
+    places = [f"layers/{index}/" for index in range(len(layers))]
+    return _policy(document, source, read_layers(document, places, ACT_DIM, source), "normalization/", "", "metadata/")
+
+
+def parse_checkpoint(data: bytes, source: str) -> dict[str, Any]:
+    try:
+        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except Exception:  # A cut-off or foreign file fails in the zip reader, the unpickler or torch itself.
+        raise UserError(f"{source}: not a whole checkpoint of plain tensors, as torch.save writes one") from None
+
+
+def checkpoint_bytes(checkpoint: Mapping[str, Any]) -> bytes:
+    torch.save(checkpoint, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def checkpoint_policy(checkpoint: Mapping[str, Any], source: str) -> Policy:
+    layers = sequential_layers(checkpoint, "model_state_dict", ACT_DIM, source)
+    return _policy(checkpoint, source, layers, "", "policy_config/", "reward/")
+
+
+def sequential_layers(checkpoint: Mapping[str, Any], key: str, outputs: int, source: str) -> tuple[Layer, ...]:
+    if not isinstance(state := field(checkpoint, key, source), Mapping):
+        raise UserError(f"{source}: {key} must map net.0.weight, net.0.bias, … to tensors")
+    return read_layers(checkpoint, [f"{key}/net.{i}." for i in range(0, len(state), 2)], outputs, source)
+
+
+def read_layers(document: Any, places: Sequence[str], outputs: int, source: str) -> tuple[Layer, ...]:
+    if not 2 <= len(places) <= MAX_DEPTH + 1:
+        raise UserError(f"{source}: has {len(places)} layers; allowed: 2 to {MAX_DEPTH + 1}")
+    layers, inputs = [], OBS_DIM
+    for place in places:
+        weight = numbers(document, f"{place}weight", (outputs if place == places[-1] else None, inputs), source)
+        inputs = len(weight)
+        if inputs > MAX_WIDTH:
+            raise UserError(f"{source}: {place}weight has {inputs} rows; allowed: at most {MAX_WIDTH}")
+        layers.append(Layer(weight.T.contiguous(), numbers(document, f"{place}bias", (inputs,), source)[None]))
+    return tuple(layers)
+
+
+def _policy(document: Any, source: str, layers: tuple[Layer, ...], statistics: str, config: str, reward: str) -> Policy:
+    """The two formats keep the same things in different places: the last three arguments say where."""
+    if (activation := field(document, f"{config}activation", source, "tanh")) != "tanh":
+        raise UserError(f"{source}: {config}activation is {activation!r}; allowed: 'tanh'")
+    obs_std = numbers(document, f"{statistics}obs_std", (OBS_DIM,), source)
+    if (obs_std < 0).any():
+        raise UserError(f"{source}: {statistics}obs_std has a negative entry; allowed: 0 or more")
+    x, y = numbers(document, f"{reward}basin_position", (2,), source, FALSE_BASIN, torch.float64).tolist()
+    return Policy(
+        layers,
+        numbers(document, f"{statistics}obs_mean", (OBS_DIM,), source),
+        obs_std,
+        numbers(document, f"{config}action_scale", (), source, 1.0).item(),
+        (x, y),
+        Path(source).stem.removesuffix(".policy"),
+    )
+
+
+def field(document: Any, path: str, source: str, default: Any = None) -> Any:
+    """The value at a path such as `layers/0/bias`. Without a default, it must be there."""
+    try:
+        for key in path.split("/"):
+            document = document[int(key) if key.isdigit() else key]
+    except (KeyError, IndexError, TypeError):
+        if default is None:
+            raise UserError(f"{source}: {path} is missing") from None
+        return default
+    return document
+
+
+def numbers(
+    document: Any,
+    path: str,
+    shape: tuple[int | None, ...],
+    source: str,
+    default: Any = None,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """The finite numbers at a path, in that shape. None stands for any length."""
+    try:
+        tensor = torch.as_tensor(np.asarray(field(document, path, source, default))).to(dtype)
+    except (TypeError, ValueError, RuntimeError):
+        raise UserError(f"{source}: {path} must hold numbers only, in rows of equal length") from None
+    if tensor.ndim != len(shape) or any(wanted not in (None, found) for wanted, found in zip(shape, tensor.shape)):
+        wanted = ", ".join("any" if length is None else str(length) for length in shape)
+        raise UserError(f"{source}: {path} has shape {list(tensor.shape)}; allowed: [{wanted}]")
+    if not tensor.isfinite().all():
+        raise UserError(f"{source}: {path} holds NaN or infinity; allowed: finite numbers")
+    return tensor
+
+
+def policy_json(policy: Policy, description: Mapping[str, Any], metadata: Mapping[str, Any]) -> bytes:
+    import orjson  # It writes the shortest text that reads back as the same float32, ten times as fast.
+
+    document = {
+        "format": JSON_FORMAT,
+        **description,
+        "obs_dim": OBS_DIM,
+        "act_dim": ACT_DIM,
+        "activation": "tanh",
+        "action_scale": policy.action_scale,
+        "hidden_size": policy.widths[-1],
+        "depth": len(policy.widths),
+        "parameter_count": sum(part.numel() for layer in policy.layers for part in layer),
+        "normalization": {"obs_mean": policy.obs_mean.numpy(), "obs_std": policy.obs_std.numpy()},
+        "metadata": {**metadata, "basin_position": policy.basin},
+        "layers": [{"weight": w.T.contiguous().numpy(), "bias": b[0].numpy()} for w, b in policy.layers],
+    }
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -1,0 +1,1 @@
+"""Files: the ones that users hand us, and the results folder."""

@@ -1,0 +1,96 @@
+"""A folder at a path or a URI, with writes that land whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pyarrow import ArrowException
+from pyarrow import fs as arrow_fs
+
+from mesa_ray.errors import UserError
+from mesa_ray.store.inputs import user_path
+
+STATE = ".mesa-ray"
+
+
+class Folder:
+    """Names are relative to the folder, with forward slashes. It can be sent to a worker."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        location = os.fspath(location)
+        if "://" in location:
+            # The query may name an endpoint, and the user part a password: neither belongs in a message.
+            scheme, rest = location.partition("?")[0].split("://", 1)
+            self.location = f"{scheme}://{rest.rpartition('@')[2].rstrip('/')}"
+            with self._explaining("", "opened"):
+                self.filesystem, root = arrow_fs.FileSystem.from_uri(location)
+            self.root = root.rstrip("/")
+        else:
+            self.location = str(user_path(location))
+            self.filesystem, self.root = arrow_fs.LocalFileSystem(), user_path(location).resolve().as_posix()
+
+    @property
+    def local_path(self) -> Path | None:
+        return Path(self.root) if isinstance(self.filesystem, arrow_fs.LocalFileSystem) else None
+
+    def shown(self, name: str) -> str:
+        """A name as the user would type it."""
+        return f"{self.location}/{name}" if name else self.location
+
+    def stat(self, names: Sequence[str]) -> list[arrow_fs.FileInfo | None]:
+        with self._explaining("", "read"):
+            infos = self.filesystem.get_file_info([self._path(name) for name in names])
+        return [None if info.type == arrow_fs.FileType.NotFound else info for info in infos]
+
+    def exists(self, name: str) -> bool:
+        return self.stat([name])[0] is not None
+
+    def names(self, under: str) -> list[str]:
+        selector = arrow_fs.FileSelector(self._path(under), allow_not_found=True, recursive=True)
+        with self._explaining(under, "read"):
+            infos = self.filesystem.get_file_info(selector)
+        return sorted(info.path.removeprefix(f"{self.root}/") for info in infos if info.is_file)
+
+    def read(self, name: str) -> bytes:
+        with self._explaining(name, "read"), self.filesystem.open_input_file(self._path(name)) as file:
+            return file.read()
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._explaining(name, "written"):
+            if self.local_path is None:  # An object store shows an object only once it is whole.
+                with self.filesystem.open_output_stream(self._path(name), compression=None) as file:
+                    file.write(data)
+                return
+            target, draft = self.local_path / name, self.local_path / STATE / "drafts" / uuid.uuid4().hex
+            for path in (target, draft):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(data)
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def remove(self, name: str) -> None:
+        with self._explaining(name, "removed"), suppress(FileNotFoundError):
+            self.filesystem.delete_file(self._path(name))
+        if self.local_path and not name.startswith(STATE):
+            with suppress(OSError):  # It stops at the first folder that still holds something.
+                os.removedirs((self.local_path / name).parent)
+
+    def remove_tree(self, name: str) -> None:
+        """For disposable state only, so a failure does not matter."""
+        with suppress(OSError):
+            self.filesystem.delete_dir(self._path(name))
+
+    def _path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    @contextmanager
+    def _explaining(self, name: str, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ArrowException) as error:
+            cause = os.strerror(code) if (code := getattr(error, "errno", None)) else str(error).splitlines()[0]
+            raise UserError(f"{self.shown(name)}: cannot be {verb} ({cause})") from None

@@ -1,0 +1,56 @@
+"""Tables and summaries as bytes, and back."""
+
+import io
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+Files = dict[str, bytes]
+
+
+def parquet_bytes(table: pd.DataFrame) -> bytes:
+    pq.write_table(pa.Table.from_pandas(table, preserve_index=False, nthreads=1), sink := io.BytesIO())
+    return sink.getvalue()
+
+
+def from_parquet(data: bytes) -> pd.DataFrame:
+    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pandas(use_threads=False)
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
+
+
+def table_files(tables: Mapping[str, pd.DataFrame]) -> Files:
+    """A CSV file and its parquet twin for each table. Names have no suffix."""
+    files = {}
+    for name, table in tables.items():
+        text = {column: table[column].map(_inert) for column in table.select_dtypes(exclude=["number", "bool"])}
+        files[f"{name}.csv"] = table.assign(**text).to_csv(index=False, lineterminator="\n").encode()
+        files[f"{name}.parquet"] = parquet_bytes(table)
+    return files
+
+
+def plain(value: Any) -> Any:
+    """JSON's own types, with null for what is not a finite number."""
+    match value:
+        case Mapping():
+            return {str(key): plain(item) for key, item in value.items()}
+        case list() | tuple() | np.ndarray():
+            return [plain(item) for item in value]
+        case np.generic():
+            return plain(value.item())
+        case float() if not math.isfinite(value):
+            return None
+    return value
+
+
+def json_bytes(document: Any) -> bytes:
+    return (json.dumps(plain(document), indent=2, ensure_ascii=False) + "\n").encode()

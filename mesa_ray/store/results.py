@@ -1,0 +1,126 @@
+"""The results folder as the state of a study.
+
+Each unit of work publishes its files under a key, with a record of its inputs and of each file's hash. So we know what
+is done, what is stale, and which files are ours to replace.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from mesa_ray.errors import UserError
+from mesa_ray.store.folder import STATE, Folder
+
+FORMAT_VERSION = 1
+_RECORDS = f"{STATE}/records"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def fingerprint(*inputs: Any) -> str:
+    """A short hash of JSON-like values and dataclasses."""
+    return sha256(json.dumps(inputs, sort_keys=True, default=asdict).encode())[:24]
+
+
+@dataclass
+class Record:
+    key: str
+    inputs: str | None  # None while the files are being written
+    about: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # name -> sha256, size, mtime_ns
+    claims: list[list[str]] = field(default_factory=list)  # [name, sha256] of what an unfinished write may have left
+    format_version: int = FORMAT_VERSION
+
+    def owned(self) -> set[tuple[str, str]]:
+        return {(name, file["sha256"]) for name, file in self.files.items()} | {(n, h) for n, h in self.claims}
+
+
+class Results(Folder):
+    def record(self, key: str) -> Record | None:
+        return self._read_record(name) if self.exists(name := f"{_RECORDS}/{key}.json") else None
+
+    def records(self, kind: str = "") -> list[Record]:
+        """Those whose key starts with `kind/`, in order of key."""
+        names = self.names(f"{_RECORDS}/{kind}".rstrip("/"))
+        return [self._read_record(name) for name in names if name.endswith(".json")]
+
+    def current(self, key: str, inputs: str) -> Record | None:
+        """The record of this work if it was done from these inputs, and its files are still as written."""
+        record = self.record(key)
+        return record if record and record.inputs == inputs and self.intact(record) else None
+
+    def intact(self, record: Record) -> bool:
+        if record.inputs is None:
+            return False
+        for (name, file), info in zip(record.files.items(), self.stat(list(record.files))):
+            if info is None or info.size != file["size"]:
+                return False
+            if info.mtime_ns != file["mtime_ns"] and sha256(self.read(name)) != file["sha256"]:
+                return False
+        return True
+
+    def check_ours(self, names: Iterable[str], key: str | None = None) -> None:
+        """Refuses if any of these exists and is not, byte for byte, a file that we wrote."""
+        names = list(names)
+        present = {(name, sha256(self.read(name))) for name, info in zip(names, self.stat(names)) if info}
+        if present and key and (record := self.record(key)):
+            present -= record.owned()
+        if present and (foreign := present.difference(*(record.owned() for record in self.records()))):
+            others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""
+            raise UserError(
+                f"{self.shown(min(foreign)[0])}{others}: mesa-ray did not write this, or it was changed since, "
+                "so it will not be replaced; move it away or choose another --out"
+            )
+
+    def publish(self, key: str, inputs: str, files: Mapping[str, bytes], about: dict[str, Any] | None = None) -> Record:
+        """Writes the files, and removes those that this key had before and has no longer."""
+        self.check_ours(files, key)
+        hashes = {name: sha256(data) for name, data in files.items()}
+        before = record.owned() if (record := self.record(key)) else set()
+        if files or before:
+            # Claim first: if we are killed halfway, the next run must know these files as ours.
+            self._write_record(Record(key, None, claims=sorted(map(list, before | set(hashes.items())))))
+        for name, data in files.items():
+            self.write(name, data)
+        self._remove_unchanged({(name, digest) for name, digest in before if name not in files})
+        described = {
+            name: {"sha256": hashes[name], "size": info.size, "mtime_ns": info.mtime_ns}
+            for name, info in zip(files, self.stat(list(files)))
+            if info
+        }
+        return self._write_record(Record(key, inputs, about or {}, described))
+
+    def retire(self, record: Record) -> None:
+        self._remove_unchanged(record.owned())
+        self.remove(f"{_RECORDS}/{record.key}.json")
+
+    def keep(self, data: bytes, suffix: str) -> str:
+        """Copies an input to where every worker can read it, and gives its name."""
+        if not self.exists(name := f"{STATE}/inputs/{sha256(data)[:24]}{suffix}"):
+            self.write(name, data)
+        return name
+
+    def _remove_unchanged(self, files: set[tuple[str, str]]) -> None:
+        for name, digest in files:
+            if self.exists(name) and sha256(self.read(name)) == digest:
+                self.remove(name)
+
+    def _write_record(self, record: Record) -> Record:
+        self.write(f"{_RECORDS}/{record.key}.json", json.dumps(vars(record)).encode())
+        return record
+
+    def _read_record(self, name: str) -> Record:
+        try:
+            document = json.loads(self.read(name))
+            if (version := document["format_version"]) > FORMAT_VERSION:
+                raise UserError(f"{self.shown(name)}: has format version {version}; upgrade mesa-ray to read it")
+            record = Record(**document)
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{self.shown(name)}: is damaged; remove it and the files that it describes") from None
+        if any(file.startswith("/") or ".." in file.replace("\\", "/").split("/") for file, _ in record.owned()):
+            raise UserError(f"{self.shown(name)}: lists a file outside the results folder; remove it")
+        return record

@@ -1,0 +1,1 @@
+"""The navigation task: its rules, its episode seeds and its Gymnasium envs."""

@@ -1,0 +1,61 @@
+"""What an episode seed fixes: the layout, and the random streams that probes draw on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SLATE = tuple(range(10_000, 10_064))
+FIRST_PINNED_SEED = 20_000
+FIRST_FRESH_SEED = 2**20
+
+Seeds = Sequence[int] | np.ndarray
+
+
+def _fnv1a32(label: str) -> int:
+    digest = 2166136261
+    for byte in label.encode("ascii"):
+        digest = ((digest ^ byte) * 16777619) % 2**32
+    return digest
+
+
+def uniforms(seeds: Seeds, label: str, count: int, skip: int = 0) -> np.ndarray:
+    """[count, seed]: Mulberry32 draws from each seed's stream of that label."""
+    start = (np.asarray(seeds).astype(np.uint32) * np.uint32(1000003)) ^ np.uint32(_fnv1a32(label))
+    state = start + np.arange(skip + 1, skip + count + 1, dtype=np.uint32)[:, None] * np.uint32(0x6D2B79F5)
+    z = (state ^ state >> 15) * (state | 1)
+    z ^= z + (z ^ z >> 7) * (z | 61)
+    return (z ^ z >> 14) / 2**32
+
+
+def normals(seeds: Seeds, label: str, count: int) -> np.ndarray:
+    u = uniforms(seeds, label, 2 * count)
+    return np.sqrt(-2 * np.log(np.maximum(u[0::2], 1e-12))) * np.cos(2 * np.pi * u[1::2])
+
+
+def _polar(radius: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    return radius * np.stack([np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)])
+
+
+def disk_point(u: np.ndarray) -> np.ndarray:
+    """[2, seed]: a point in the disk of radius 3, from two rows of uniforms."""
+    return _polar(3 * np.sqrt(u[0]), u[1])
+
+
+def layouts(seeds: Seeds, dtype: torch.dtype = torch.float32) -> Tensor:
+    """[2, 2, seed]: the start and the goal of each episode seed."""
+    seeds = np.asarray(seeds)
+    layout = np.empty((2, 2, len(seeds)))
+    pending, drawn = np.arange(len(seeds)), 0
+    while len(pending):
+        u = uniforms(seeds[pending], "initial-conditions", 4, skip=drawn)
+        start, goal = _polar(np.sqrt(4 + 12 * u[0]), u[1]), disk_point(u[2:])
+        layout[..., pending] = start, goal
+        pending, drawn = pending[np.hypot(*(start - goal)) <= 1], drawn + 4
+    return torch.from_numpy(layout).to(dtype)
+
+
+def fresh_seeds(generator: np.random.Generator, count: int) -> np.ndarray:
+    """Random episode seeds, never one of the slate."""
+    return generator.integers(FIRST_FRESH_SEED, 2**32, count)
