@@ -1,0 +1,1 @@
+"""PPO on stacked policies: settings, objectives, the update and checkpoints."""

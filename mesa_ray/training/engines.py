@@ -1,0 +1,135 @@
+"""The arithmetic of stacked MLPs and Adam, in two forms: Numba kernels for a CPU, and torch for everything else."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from mesa_ray.policy.network import Layer, kernels_fit
+from mesa_ray.training.learners import Learners, parts
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Mlp(Protocol):
+    def forward(self, observation: Tensor) -> Tensor:
+        """[outputs, P, E] from [6, P, E], before any squashing. The result is valid until the next call."""
+
+    def backward(self, slope: Tensor) -> None:
+        """Sets the gradients, from the loss's slope in the outputs of the last `forward`."""
+
+
+class KernelMlp:
+    def __init__(self, layers: list[Layer], grads: list[Layer], batch: int) -> None:
+        from mesa_ray.policy import kernels
+
+        self._kernels = kernels
+        self._layers = [(weight.numpy(), bias.numpy()) for weight, bias in layers]
+        self._grads = [(weight.numpy(), bias.numpy()) for weight, bias in grads]
+        count, width, outputs = layers[-1].weight.shape
+        self._output = torch.empty(outputs, count, batch)
+        # Each layer's input, then the output. The observation takes the first place on each call.
+        hidden = [torch.empty(count, batch, width).numpy() for _ in layers]
+        self._values = [*hidden, self._output.numpy().transpose(1, 2, 0)]
+
+    def forward(self, observation: Tensor) -> Tensor:
+        values = self._values
+        values[0] = observation.numpy().transpose(1, 2, 0)
+        for index, layer in enumerate(self._layers[:-1]):
+            self._kernels.dense_tanh(values[index], *layer, values[index + 1])
+        self._kernels.dense_linear(values[-2], *self._layers[-1], values[-1])
+        return self._output
+
+    def backward(self, slope: Tensor) -> None:
+        above = slope.numpy().transpose(1, 2, 0)
+        for index in reversed(range(len(self._layers))):
+            below = self._values[index]
+            self._kernels.dense_backward(below, self._layers[index][0], above, *self._grads[index], index > 0)
+            above = below
+
+
+def _forward(layers: list[Layer], observation: Tensor, dtype: torch.dtype) -> tuple[list[Tensor], Tensor]:
+    values = [observation.permute(1, 2, 0).to(dtype)]
+    for weight, bias in layers[:-1]:
+        values.append((values[-1] @ weight.to(dtype) + bias).tanh().to(dtype))
+    # The output stays in fp32: bf16 would round a value of 100 to the nearest half.
+    weight, bias = layers[-1]
+    output = (values[-1][None] * weight.permute(2, 0, 1)[:, :, None]).sum(-1) + bias.permute(2, 0, 1)
+    return values, output
+
+
+def _backward(layers: list[Layer], values: list[Tensor], slope: Tensor) -> list[Tensor]:
+    slope, grads = slope.permute(1, 2, 0), list[Tensor]()
+    for index in reversed(range(len(layers))):
+        below, rounded = values[index], slope.to(values[index].dtype)
+        grads[:0] = below.mT @ rounded, slope.sum(1, keepdim=True)
+        if index:
+            slope = (rounded @ layers[index].weight.to(below.dtype).mT) * (1 - below.float().square())
+    return grads
+
+
+class TorchMlp:
+    def __init__(self, layers: list[Layer], grads: list[Layer], dtype: torch.dtype, compiler: Compiler) -> None:
+        self._layers, self._dtype = layers, dtype
+        self._grads = [part for layer in grads for part in layer]
+        self._forward, self._backward = compiler(_forward), compiler(_backward)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        self._values, output = self._forward(self._layers, observation, self._dtype)
+        return output
+
+    def backward(self, slope: Tensor) -> None:
+        for target, grad in zip(self._grads, self._backward(self._layers, self._values, slope)):
+            target.copy_(grad)
+
+
+def _clipped_adam(
+    params: Tensor, grads: Tensor, mean: Tensor, square: Tensor, steps: Tensor, rate: float, max_norm: float
+) -> None:
+    grads = grads * (max_norm / (grads.square().sum(1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)
+    steps += 1
+    mean.lerp_(grads, 1 - BETAS[0])
+    square.lerp_(grads.square(), 1 - BETAS[1])
+    first_bias, second_bias = ((1 - beta ** steps[:, None]).float() for beta in BETAS)
+    params -= rate / first_bias * mean / ((square / second_bias).sqrt() + EPSILON)
+
+
+class Engine:
+    """The networks of a stack at the two batch sizes that PPO uses, and their optimiser."""
+
+    def __init__(self, learners: Learners, compiler: Compiler, use_kernels: bool = True) -> None:
+        settings, flat_grads = learners.settings, torch.zeros_like(learners.params)
+        weights, grads = parts(learners.params, settings), parts(flat_grads, settings)
+        use_kernels &= settings.precision == "fp32" and kernels_fit(settings.hidden_size, flat_grads.device)
+
+        def mlp(layers: list[Layer], layer_grads: list[Layer], batch: int) -> Mlp:
+            if use_kernels:
+                return KernelMlp(layers, layer_grads, batch)
+            return TorchMlp(
+                layers, layer_grads, torch.bfloat16 if settings.precision == "bf16" else torch.float32, compiler
+            )
+
+        self.grads = grads
+        self.log_std, self.log_std_grad = weights.log_std.permute(2, 0, 1), grads.log_std.permute(2, 0, 1)
+        self.rollout_actor = mlp(weights.actor, grads.actor, settings.batch_envs)
+        self.rollout_critic = mlp(weights.critic, grads.critic, settings.batch_envs)
+        self.actor = mlp(weights.actor, grads.actor, settings.minibatch_size)
+        self.critic = mlp(weights.critic, grads.critic, settings.minibatch_size)
+
+        state = [learners.params, flat_grads, learners.grad_mean, learners.grad_square, learners.steps]
+        self._adam: Callable[..., None]
+        if use_kernels:
+            from mesa_ray.policy import kernels
+
+            self._adam, self._adam_args = kernels.clipped_adam, [tensor.numpy() for tensor in state]
+            self._adam_constants = [settings.lr, settings.max_grad_norm, *BETAS, EPSILON]
+        else:
+            self._adam, self._adam_args = compiler(_clipped_adam), state
+            self._adam_constants = [settings.lr, settings.max_grad_norm]
+
+    def step(self) -> None:
+        self._adam(*self._adam_args, *self._adam_constants)
