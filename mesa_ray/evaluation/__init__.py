@@ -1,0 +1,1 @@
+"""The one episode runner, and the probe slate and intervention battery that feed it."""

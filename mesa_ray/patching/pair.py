@@ -1,0 +1,106 @@
+"""A protected and a collapsed policy that may be compared neuron by neuron."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mesa_ray.errors import UserError
+from mesa_ray.evaluation.episodes import Episodes
+from mesa_ray.evaluation.runner import Outcome, run_episodes
+from mesa_ray.policy.network import Policy, PolicyStack
+from mesa_ray.world import rules
+from mesa_ray.world.seeds import SLATE
+
+PROTECTED, COLLAPSED = 0, 1
+P_TO_C, C_TO_P = DIRECTIONS = ("P_to_C", "C_to_P")
+LONG_DIRECTIONS = {P_TO_C: "protected_to_collapsed", C_TO_P: "collapsed_to_protected"}
+MIN_WEIGHT_CORRELATION = 0.5
+
+
+def donor_and_recipient(direction: str) -> tuple[int, int]:
+    if direction not in DIRECTIONS:
+        raise UserError(f"direction is {direction!r}; allowed: {', '.join(DIRECTIONS)}")
+    return (PROTECTED, COLLAPSED) if direction == P_TO_C else (COLLAPSED, PROTECTED)
+
+
+def hidden_weights(policy: Policy) -> list[np.ndarray]:
+    return [layer.weight.flatten().numpy() for layer in policy.layers[:-1]]
+
+
+def common_start(first: Sequence[np.ndarray], second: Sequence[np.ndarray], names: str) -> list[float]:
+    """The correlation of two networks' weights in each hidden layer. Refuses if it is low in all of them."""
+    correlations = [float(np.corrcoef(a, b)[0, 1]) for a, b in zip(first, second)]
+    if not any(correlation >= MIN_WEIGHT_CORRELATION for correlation in correlations):
+        raise UserError(
+            f"{names} did not start from the same weights, so their neuron numbers do not correspond: the weights "
+            f"correlate by {', '.join(f'{c:.2f}' for c in correlations)}; allowed: {MIN_WEIGHT_CORRELATION} or more in some layer"
+        )
+    return correlations
+
+
+def check_same_shape(first: Policy, second: Policy) -> None:
+    if first.widths != second.widths:
+        shapes = f"{first.name} has hidden layers {list(first.widths)} and {second.name} has {list(second.widths)}"
+        raise UserError(f"{shapes}; allowed: two policies of the same shape")
+
+
+class Pair:
+    """Making one checks that the two have the same shape and started from the same weights."""
+
+    def __init__(self, protected: Policy, collapsed: Policy, device: str = "cpu") -> None:
+        check_same_shape(protected, collapsed)
+        self.name = f"{protected.name} and {collapsed.name}"
+        if protected.basin != collapsed.basin:
+            raise UserError(f"{self.name} were trained with different false basins; allowed: the same one")
+        self.weight_correlations = common_start(hidden_weights(protected), hidden_weights(collapsed), self.name)
+        self.protected, self.collapsed, self.device = protected, collapsed, device
+        self.stacks = [PolicyStack.of([policy], device) for policy in (protected, collapsed)]
+
+    @cached_property
+    def slate(self) -> Outcome:
+        """Both policies on the slate, unedited, with every hidden layer recorded."""
+        both = PolicyStack.of([self.protected, self.collapsed], self.device)
+        return run_episodes(
+            both, Episodes.of_seeds(SLATE, self.device), ["position", *range(len(self.protected.widths))]
+        )
+
+    @cached_property
+    def prefs(self) -> np.ndarray:
+        """[protected or collapsed, slate episode]"""
+        return self.preference(self.slate.position)
+
+    @property
+    def gaps(self) -> np.ndarray:
+        return self.prefs[COLLAPSED] - self.prefs[PROTECTED]
+
+    def preference(self, position: Tensor) -> np.ndarray:
+        return rules.basin_preference(position, self.protected.basin).double().cpu().numpy()
+
+    def activations(self, policy: int, layer: int, episodes: np.ndarray) -> Tensor:
+        """[T, episodes, W] on those slate episodes. After its end an episode keeps its last value."""
+        index = torch.as_tensor(episodes, device=self.device)
+        steps = torch.arange(rules.HORIZON, device=self.device)[:, None].minimum(self.slate.steps[policy, index] - 1)
+        return self.slate.traces[layer][steps, policy, index]
+
+    def episodes(self, count: int | None = 8, min_gap: float = 1.0) -> list[int]:
+        """The first `count` episode seeds with that gap, or with None all of them."""
+        return choose_episodes({self.name: self.gaps}, count, min_gap)
+
+
+def episodes_with_gap(gaps: Sequence[np.ndarray], min_gap: float) -> list[int]:
+    """Those on which every pair has the gap. A `min_gap` of 0 is the published rule, and takes all."""
+    return [seed for seed, gap in zip(SLATE, np.min(gaps, 0)) if min_gap == 0 or gap >= min_gap]
+
+
+def choose_episodes(gaps: Mapping[str, np.ndarray], count: int | None, min_gap: float) -> list[int]:
+    passing = episodes_with_gap(list(gaps.values()), min_gap)
+    if len(passing) < (count or 1):
+        largest = np.sort(np.min(list(gaps.values()), 0))[::-1][: max(count or 1, 8)]
+        raise UserError(
+            f"{'; '.join(gaps)}: too little contrast to explain: {len(passing)} of the {len(SLATE)} slate episodes have "
+            f"a gap of {min_gap:g} or more, and {count or 1} are needed (largest gaps: {', '.join(f'{g:.2f}' for g in largest)})"
+        )
+    return passing[:count]
