@@ -1,0 +1,110 @@
+"""Axis U: which way does each neuron push the patch? Predictions EE3 and EE4."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.analysis.costs import Costs, Means, jaccard
+from mesa_ray.analysis.verdict import NOT_EVALUABLE, verdict
+from mesa_ray.patching.pair import C_TO_P, DIRECTIONS, P_TO_C
+
+THRESHOLD = 0.01
+MAIN, HELD_OUT = "cliff", ("J1", "J2")
+HURTS, HELPS, NEUTRAL = SIGNS = ("hurts_patch", "helps_patch", "neutral")
+OPPOSED = ("P_hurts_C_helps", "C_hurts_P_helps")
+_OVERLAP_COLUMNS = [
+    "pair",
+    "direction",
+    "sign",
+    "cliff_count",
+    "pair_count",
+    "intersection_count",
+    "union_count",
+    "jaccard",
+]
+
+
+def signs(means: np.ndarray, threshold: float) -> np.ndarray:
+    return np.select([means >= threshold, means <= -threshold], [HURTS, HELPS], NEUTRAL)
+
+
+def classes(means: Means, threshold: float) -> dict[str, np.ndarray]:
+    """A mask over neurons for each of the five classes."""
+    (p_hurts, p_helps), (c_hurts, c_helps) = ((means[d] >= threshold, means[d] <= -threshold) for d in DIRECTIONS)
+    masks = dict(zip(OPPOSED, (p_hurts & c_helps, c_hurts & p_helps)))
+    masks |= {"both_hurt": p_hurts & c_hurts, "both_help": p_helps & c_helps}
+    return masks | {"directional_neutral": ~np.any(list(masks.values()), 0)}
+
+
+def _has_both_directions(by_pair: Mapping[str, Means], *pairs: str) -> bool:
+    return all(direction in by_pair.get(pair, {}) for pair in pairs for direction in DIRECTIONS)
+
+
+def ee3(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarray:
+    if not _has_both_directions(by_pair, MAIN):
+        return np.array(NOT_EVALUABLE)
+    masks = classes(by_pair[MAIN], threshold)
+    # The limits are 16 and 8 neurons of 256, and scale with the width.
+    share = np.maximum(*(masks[name].mean(-1) for name in OPPOSED))
+    return verdict(share >= 16 / 256, share < 8 / 256)
+
+
+def ee4(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarray:
+    if not _has_both_directions(by_pair, MAIN, *HELD_OUT):
+        return np.array(NOT_EVALUABLE)
+
+    def overlap(pair: str, direction: str) -> np.ndarray:
+        return jaccard(by_pair[MAIN][direction] >= threshold, by_pair[pair][direction] >= threshold)
+
+    lead = np.array([overlap(pair, C_TO_P) - overlap(pair, P_TO_C) for pair in HELD_OUT])
+    return verdict((lead > 0).all(0), (lead <= 0).all(0), np.isfinite(lead).all(0))
+
+
+def axis_u_reports(by_pair: Mapping[str, Costs], threshold: float) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """The three tables by name, and the summary."""
+    means = {pair: costs.means() for pair, costs in by_pair.items()}
+    effects, opposition, overlap = [], [], []
+    for pair, costs in by_pair.items():
+        for direction, mean in means[pair].items():
+            sign = signs(mean, threshold)
+            columns = {
+                "pair": pair,
+                "direction": direction,
+                "neuron_idx": range(len(mean)),
+                "mean_ablation_cost": mean,
+                "median_ablation_cost": costs.medians(direction),
+                "sign": sign,
+                "threshold": threshold,
+                "n": np.isfinite(costs.by_direction[direction]).sum(0),
+            }
+            effects.append(pd.DataFrame(columns))
+            if pair != MAIN and direction in means.get(MAIN, {}):
+                for name in SIGNS:
+                    main, own = signs(means[MAIN][direction], threshold) == name, sign == name
+                    counts = (mask.sum() for mask in (main, own, main & own, main | own))
+                    overlap.append((pair, direction, name, *counts, jaccard(main, own)))
+        if _has_both_directions(means, pair):
+            masks = classes(means[pair], threshold)
+            opposition.append(
+                {"pair": pair, "threshold": threshold, "neuron_count": costs.width}
+                | {f"{name}_count": mask.sum() for name, mask in masks.items()}
+                | {f"{name}_neurons": ";".join(map(str, np.flatnonzero(mask))) for name, mask in masks.items()}
+            )
+    tables = {
+        "signed-neuron-effects": pd.concat(effects),
+        "directional-opposition-summary": pd.DataFrame(
+            opposition, columns=None if opposition else ["pair", "threshold"]
+        ),
+        "pair-sign-overlap": pd.DataFrame(overlap, columns=_OVERLAP_COLUMNS),
+    }
+    return tables, {
+        "threshold": threshold,
+        "preregistered_threshold": threshold == THRESHOLD,
+        "seeds": {pair: costs.seeds for pair, costs in by_pair.items()},
+        "missing_costs": {
+            pair: sum(np.isnan(c).sum() for c in costs.by_direction.values()) for pair, costs in by_pair.items()
+        },
+        "verdicts": {"EE3": str(ee3(means, threshold)), "EE4": str(ee4(means, threshold))},
+    }
