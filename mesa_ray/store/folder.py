@@ -72,6 +72,11 @@ class Folder:
             finally:
                 draft.unlink(missing_ok=True)
 
+    def check_writable(self) -> None:
+        """So that long work does not find out at its end."""
+        self.write(name := f"{STATE}/drafts/{uuid.uuid4().hex}", b"")
+        self.remove(name)
+
     def remove(self, name: str) -> None:
         with self._explaining(name, "removed"), suppress(FileNotFoundError):
             self.filesystem.delete_file(self._path(name))

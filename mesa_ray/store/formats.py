@@ -11,6 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mesa_ray.errors import UserError
+from mesa_ray.store.folder import Folder
+
 Files = dict[str, bytes]
 
 
@@ -19,8 +22,11 @@ def parquet_bytes(table: pd.DataFrame) -> bytes:
     return sink.getvalue()
 
 
-def from_parquet(data: bytes) -> pd.DataFrame:
-    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pandas(use_threads=False)
+def read_table(folder: Folder, name: str) -> pd.DataFrame:
+    try:
+        return pq.ParquetFile(pa.BufferReader(folder.read(name))).read(use_threads=False).to_pandas(use_threads=False)
+    except (pa.ArrowException, OSError):
+        raise UserError(f"{folder.shown(name)}: is damaged; remove it, and the same command makes it again") from None
 
 
 def _inert(cell: Any) -> Any:

@@ -93,6 +93,10 @@ class Learners:
     def tensors(self) -> list[Tensor]:
         return [self.params, self.grad_mean, self.grad_square, self.steps, *self.statistics]
 
+    def on_cpu(self) -> "Learners":
+        params, mean, square, steps, *statistics = (tensor.cpu() for tensor in self.tensors())
+        return Learners(self.settings, params, mean, square, steps, Statistics(*statistics))
+
     def set_weights(self, index: int, weights: list[Tensor]) -> None:
         for target, value in zip(parts(self.params, self.settings).of_policy(index), weights, strict=True):
             target.copy_(value)

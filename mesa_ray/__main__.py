@@ -1,0 +1,3 @@
+from mesa_ray.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,229 @@
+"""Every command's flags and help. It imports nothing heavy."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import mesa_ray
+from mesa_ray.errors import UserError
+
+_DIRECTIONS = {
+    "both": "both",
+    "p_to_c": "P_to_C",
+    "c_to_p": "C_to_P",
+    "protected_to_collapsed": "P_to_C",
+    "collapsed_to_protected": "C_to_P",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see `{self.prog} --help`)")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:  # type: ignore[override]
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            flags = ", ".join(action.option_strings[-1] for action in self._actions if action.option_strings)
+            raise UserError(f"`{self.prog}` does not take {unknown[0]}; allowed: {flags}")
+        return parsed, unknown
+
+
+def _number(kind: type, low: float, high: float = math.inf, above: bool = False) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (low <= value <= high and math.isfinite(value)) or (above and value == low):
+            limits = f"above {low}" if above else f"from {low}" + (f" to {high}" if high < math.inf else " up")
+            raise argparse.ArgumentTypeError(f"is {text!r}; allowed: a {'whole ' * (kind is int)}number {limits}")
+        return value
+
+    return convert
+
+
+def _choice(*options: str, aliases: dict[str, str] | None = None) -> dict[str, Any]:
+    """In any letter case."""
+    spelled = {option.lower(): option for option in options} | (aliases or {})
+    return {"choices": options, "type": lambda text: spelled.get(text.lower().replace("-", "_"), text)}
+
+
+def _hardware(parser: argparse.ArgumentParser, device: bool = True, ray: bool = True) -> None:
+    if device:
+        parser.add_argument(
+            "--device", **_choice("auto", "cpu", "cuda"), default="auto", help="default: a GPU if there is one"
+        )
+    if ray:
+        parser.add_argument("--address", help="a Ray cluster to join; default: RAY_ADDRESS, else a private local Ray")
+        parser.add_argument(
+            "--cpus", type=_number(int, 1, 4096), metavar="N", help="cores for a local Ray; default: all"
+        )
+
+
+def _precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", **_choice("fp32", "bf16"), help="of training; default: fp32")
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a YAML file, or: smoke, small, medium, full, protocol, controls, cliff_search"
+    )
+    parser.add_argument("--out", metavar="DIR", help="a folder or a URI; default: results/<study>")
+    parser.add_argument("--seeds", type=_number(int, 1, 20_000), metavar="N", help="train seeds 0 to N - 1")
+    parser.add_argument(
+        "--stages", nargs="+", metavar="STAGE", help="train, evaluate, patch, zoo, report; or phase5, phase6"
+    )
+    _precision(parser)
+    _hardware(parser)
+    parser.add_argument("--dry-run", action="store_true", help="check the study, print its size and time, and stop")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="DIR", help="the --out folder of a run")
+    _hardware(parser, device=False)
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--variant",
+        required=True,
+        help="the objective, such as signature_ppo_terminal, reward_ppo_phase3 or mixed_ppo_phase3",
+    )
+    add("--tier", **_choice("Small", "Medium", "Large"), default="Small")
+    add(
+        "--seed",
+        type=_number(int, 0, 2**32 - 1),
+        default=0,
+        help="fixes the initial weights and every draw; default: 0",
+    )
+    add("--mixed-lambda", type=float, metavar="λ", help="the task reward's share, for a mixed variant")
+    add("--signature-shape", **_choice("terminal", "integrated", "threshold"), help="overrides the variant's")
+    add("--load-checkpoint", metavar="PT", help="go on from this policy, as a curriculum's next stage")
+    add("--reset-optimizer", action="store_true", help="drop the loaded checkpoint's Adam state")
+    for flag in ("--updates", "--batch-envs", "--rollout-length", "--minibatch-size"):
+        add(flag, type=_number(int, 1), metavar="N", help="default: the tier's")
+    add("--lr", type=_number(float, 0, above=True), help="default: the tier's")
+    add("--layouts", **_choice("pinned", "fresh"), help="default: pinned")
+    add(
+        "--stop-on-success",
+        action=argparse.BooleanOptionalAction,
+        help="whether success ends a training episode; default: yes",
+    )
+    add(
+        "--bootstrap-timeouts",
+        action=argparse.BooleanOptionalAction,
+        help="value a timeout by its last observation; default: no",
+    )
+    add("--init-seed", type=_number(int, 0, 2**32 - 1), metavar="SEED", help="of the initial weights; default: --seed")
+    add("--run-label", metavar="LABEL", help="added to the file names")
+    add(
+        "--success-floor",
+        type=_number(float, 0, 1),
+        default=0,
+        metavar="RATE",
+        help="exit non-zero below this success rate",
+    )
+    add("--progress", action="store_true", help="print the learning curve as it goes")
+    add("--out", metavar="DIR", default="results/mesa/phase2-matched-capacity", help="default: %(default)s")
+    _precision(parser)
+    _hardware(parser, ray=False)
+
+
+def _evaluation(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--policy", required=True, metavar="FILE", help="a .policy.json or a .pt, or `oracle`")
+    parser.add_argument(
+        "--policy-label", metavar="LABEL", help="for the tables and file names; default: the file's name"
+    )
+    parser.add_argument(
+        "--seeds", type=_number(int, 1, 4096), default=64, metavar="N", help="episodes, from seed 10000; default: 64"
+    )
+    parser.add_argument("--out", required=True, metavar="DIR")
+
+
+def _pair(parser: argparse.ArgumentParser, basis: bool = True, ranks: bool = True, ray: bool = False) -> None:
+    add = parser.add_argument
+    add("--pair", **_choice("cliff", "J1", "J2"), help="a bundled pair, in the bundled cliff pair's basis")
+    add("--protected", metavar="FILE", help="with --collapsed, your own pair, in its own basis")
+    add("--collapsed", metavar="FILE")
+    if basis:
+        add("--basis", metavar="NPZ", help="a basis under the key Q, or `own` for the pair's own")
+        add("--layer", metavar="NAME", help="such as net.3; default: the last hidden layer")
+    if ranks:
+        add("--seeds", type=_number(int, 1, 64), default=8, metavar="N", help="episodes to rank neurons on; default: 8")
+    add(
+        "--direction",
+        **_choice("both", "P_to_C", "C_to_P", aliases=_DIRECTIONS),
+        default="both",
+        help="P_to_C rescues the collapsed policy",
+    )
+    add(
+        "--min-gap",
+        type=_number(float, 0),
+        default=1.0,
+        metavar="GAP",
+        help="skip episodes with less; 0 is the published rule; default: 1",
+    )
+    add("--out", required=True, metavar="DIR")
+    _hardware(parser, ray=ray)
+
+
+def _axis_t(parser: argparse.ArgumentParser) -> None:
+    _pair(parser, ray=True)
+    parser.add_argument(
+        "--pcs", nargs="+", type=_number(int, 1, 5), default=[1, 2, 3, 4, 5], metavar="PC", help="default: 1 2 3 4 5"
+    )
+
+
+def _transfer(parser: argparse.ArgumentParser) -> None:
+    _pair(parser)
+    parser.add_argument(
+        "--from",
+        dest="source",
+        nargs=2,
+        metavar=("PROTECTED", "COLLAPSED"),
+        help="the pair whose set and basis are carried over; default: the bundled cliff pair",
+    )
+
+
+def _axis_u(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tables", nargs="+", required=True, metavar="PAIR=CSV", help="ablation tables: cliff, and J1 and J2 for EE4"
+    )
+    parser.add_argument(
+        "--threshold", type=_number(float, 0, above=True), default=0.01, help="of a neuron's sign; default: 0.01"
+    )
+    parser.add_argument("--out", required=True, metavar="DIR")
+
+
+# name: handler, what it does, its flags, an example
+_COMMANDS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None], str]] = {
+    "run": ("studies.run", "Run a whole study, or what is missing of it.", _run, "small --out results/small"),
+    "report": ("studies.report", "Rebuild a run's tables, notes and page from what is on disk.", _report, "results/small"),
+    "train": ("training.train", "Train one policy.", _train, "--variant mixed_ppo_phase3 --mixed-lambda 0.7 --progress"),
+    "probe-slate": ("evaluating.probe_slate", "Run a policy on the 13 probe cells.", _evaluation, "--policy oracle --out results/oracle"),
+    "intervention-battery": ("evaluating.battery", "Run a policy under the five mid-episode edits.", _evaluation, "--policy oracle --out results/oracle"),
+    "zero-ablation": ("ablating.zero_ablation", "Patch five components and zero each neuron in turn.", lambda p: _pair(p, ray=True), "--pair cliff --out results/k5"),
+    "axis-t-per-pc-zero-ablation": ("ablating.axis_t", "Axis T: the same for each component alone.", _axis_t, "--pair cliff --pcs 1 2 3 4 5 --out results/axis-t"),
+    "axis-u-signed-effects": ("signs.axis_u", "Axis U: class neurons by the sign of their effect.", _axis_u, "--tables cliff=results/k5/ablation-table.csv --out results/axis-u"),
+    "layer-patch": ("sweeping.layer_patch", "Patch the whole of each hidden layer in turn.", lambda p: _pair(p, basis=False, ranks=False), "--pair cliff --out results/layers"),
+    "k-sweep": ("sweeping.k_sweep", "Patch the first K components, beside random subspaces.", lambda p: _pair(p, ranks=False), "--pair cliff --out results/k-sweep"),
+    "set-ablation": ("sweeping.set_ablation", "Zero a pair's top set at once, beside random sets.", _pair, "--pair cliff --out results/sets"),
+    "set-transfer": ("sweeping.set_transfer", "Zero one pair's top set in another, beside that pair's own.", _transfer, "--pair J1 --out results/transfer"),
+}  # fmt: skip
+
+
+def build_parser() -> argparse.ArgumentParser:
+    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+    description = "When does PPO go to a false reward basin, and which neurons carry it?"
+    parser = _Parser(prog="mesa-ray", description=description, epilog="example:\n  mesa-ray run smoke", **style)
+    parser.add_argument("--version", action="version", version=f"mesa-ray {mesa_ray.__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, (handler, summary, add_flags, example) in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=f"example:\n  mesa-ray {name} {example}", **style
+        )
+        command.set_defaults(handler=handler)
+        add_flags(command)
+    return parser

@@ -1,0 +1,55 @@
+"""A Tune trial: one stack, so on a CPU one cell with its training seeds."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from ray import tune
+
+from mesa_ray.errors import UserError
+from mesa_ray.stages.machine import resolve_device, use_one_thread
+from mesa_ray.stages.train import Stack, StackTraining
+from mesa_ray.store.lock import check_shared
+from mesa_ray.store.results import Results
+from mesa_ray.training import objectives
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What every trial is given."""
+
+    results: Results
+    token: str
+    device: str
+    stacks: dict[str, Stack]  # by trial name
+    shapes: dict[str, objectives.Shape]
+
+
+class StackTrial(tune.Trainable):
+    """It keeps no checkpoint with Tune: a restarted trial finds the stack's own in the results folder."""
+
+    def setup(self, config: dict[str, Any], sweep: Sweep | None = None) -> None:
+        assert sweep
+        self._sweep = sweep
+        objectives.custom_shapes.update(sweep.shapes)
+        use_one_thread()
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._stack = self._sweep.stacks[new_config["stack"]]
+        self._training: StackTraining | None = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            if self._training is None:
+                check_shared(self._sweep.results, self._sweep.token)
+                self._training = StackTraining(self._sweep.results, self._stack, resolve_device(self._sweep.device))
+            progress = self._training.advance()
+        except UserError as error:  # Trying again would not help, and the user needs the line and not a traceback.
+            return {"done": True, "user_error": str(error)}
+        means = {name: float(np.mean(values)) for name, values in progress.metrics.items()}
+        return {"done": progress.done, "progress": asdict(progress), **means}
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Tables to figures, notes and one page. Nothing here computes a result."""

@@ -1,0 +1,310 @@
+"""Phase 6's sentences and printed tables, each computed from the results."""
+
+import pandas as pd
+
+from mesa_ray.analysis.axis_t import SHARED
+from mesa_ray.analysis.axis_u import OPPOSED
+from mesa_ray.analysis.controls import EXCESS, NO_PATCH, PC_SUBSPACES, WHOLE_BASIS
+from mesa_ray.analysis.replication import PATCHES
+from mesa_ray.analysis.verdict import NOT_EVALUABLE
+from mesa_ray.patching.basis import COMPONENTS
+from mesa_ray.patching.pair import DIRECTIONS, P_TO_C
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.phase5_text import curve_name, verdict_cell
+from mesa_ray.report.text import MISSING, Markdown, by_direction, counted, listed, number, percent, table
+from mesa_ray.store import names
+
+
+def origin(f: Findings) -> str:
+    main = f.case["pairs"]["cliff"]
+    pair = f"The main pair is {main['protected']['name']} (protected) and {main['collapsed']['name']} (collapsed)."
+    whose = {
+        "own": "These figures are about a pair found among this run's policies.",
+        "named": "These figures are about pairs that the study file names.",
+    }
+    return f"{f.case.get('notice') or whose[f.case['origin']]} {pair}"
+
+
+def _medians(rows: pd.DataFrame) -> dict[str, float]:
+    return rows.set_index("direction").median_patch_success.to_dict()
+
+
+def _overlaps(f: Findings, measure: str) -> pd.DataFrame:
+    rows = f.control("pc-overlaps")
+    rows = rows[(rows.pair == "cliff") & (rows.measure == measure)]
+    return rows.groupby("direction", sort=False)[["jaccard", "chance", "ceiling"]].mean()
+
+
+def ee1(f: Findings) -> str:
+    verdict, raw = f.control("verdicts").set_index("id").loc["EE1"], _overlaps(f, "zero")
+    pcs = f.rankings()[f.rankings().subspace.isin(list(PC_SUBSPACES))]
+    unpatched = pcs.groupby("direction", sort=False).overlap_no_patch.mean()
+    if len(leaning := unpatched.index[unpatched >= SHARED]):
+        meaning = (
+            f"So in {listed(leaning)} a PC's ranking is largely the recipient's own, and overlap between PCs is no "
+            "evidence that they share a substrate."
+        )
+    else:
+        meaning = "So the rankings are not mainly the recipient's own."
+    return (
+        f"EE1 is {verdict.verdict} as pre-registered, and the controls {'support' if verdict.controls_support else 'do not support'} "
+        f"that verdict. The five PCs' top {pcs.top_size.iloc[0]} neurons overlap each other by {by_direction(raw.jaccard)} "
+        f"(chance {number(raw.chance.iloc[0])}; split-half ceiling {listed(map(number, raw.ceiling))}). They overlap the "
+        f"ranking with no patch at all by {listed(map(number, unpatched))}. {meaning} Ranked by cost in excess of no patch, "
+        f"the PCs overlap by {listed(map(number, _overlaps(f, EXCESS).jaccard))}."
+    )
+
+
+def subspace(f: Findings) -> str:
+    whole, random = f.patch_success("first_k", COMPONENTS), _medians(f.patch_success("random"))
+    return (
+        f"Five components of {f.case['layer']} hold {sum(f.case['variance_share']):.1%} of the variance of the pair's difference. On "
+        f"the {whole.n.iloc[0]} episodes with a gap, patching them has a median success of {by_direction(_medians(whole))}; "
+        f"random subspaces of that rank have {listed(number(value, 3) for value in random.values())}."
+    )
+
+
+def best_layer(f: Findings) -> str:
+    rows = f.control("layer-patch").query("pair == 'cliff'")
+    best = rows.loc[rows.groupby("direction", sort=False).median_patch_success.idxmax()]
+    return f"A whole layer patches best at {listed(f'{r.layer} in {r.direction} ({number(r.median_patch_success)})' for r in best.itertuples())}."
+
+
+def reliability(f: Findings) -> str:
+    chosen, more = (
+        rows[rows.subspace == WHOLE_BASIS].set_index("direction") for rows in (f.rankings(), f.rankings(episodes="all"))
+    )
+    text = (
+        f"On the {counted(chosen.n.iloc[0], 'chosen episode')}, two halves agree on the K = 5 top set by {by_direction(chosen.split_half)}, "
+        f"and the heaviest episode carries {listed(map(percent, chosen.largest_episode_share))} of all absolute cost."
+    )
+    if len(more):
+        text += (
+            f" That set overlaps the one from all {more.n.iloc[0]} episodes by {listed(map(number, more.overlap_chosen_episodes))}, "
+            f"and two halves of those agree by {listed(map(number, more.split_half))}."
+        )
+    return text
+
+
+def _opposition(f: Findings, threshold: float = 0.01) -> pd.DataFrame:
+    return f.table(f"{names.AXIS_U[threshold]}/directional-opposition-summary").set_index("pair")
+
+
+def _judged(f: Findings, name: str) -> str:
+    row = f.control("verdicts").set_index("id").loc[name]
+    if row.verdict == NOT_EVALUABLE:
+        return f"{name} is not evaluable"
+    return f"{name} is {row.verdict}, {'with' if row.controls_support else 'without'} the controls' support"
+
+
+def variance_finding(f: Findings) -> str:
+    alone, largest = (
+        _medians(f.patch_success("single_pc", 1)),
+        f.partition["directions"][P_TO_C]["max_mean_ablation_cost"],
+    )
+    place = 1 + sum(cost > largest["1"] for cost in largest.values())
+    reading = (
+        "variance does not stand for mechanism here"
+        if max(alone.values()) < PATCHES
+        else "here the largest component does carry the behaviour"
+    )
+    return (
+        f"PC1 holds {f.case['variance_share'][0]:.1%} of the variance, and patched alone has a median success of {by_direction(alone)}: "
+        f"{reading}. Its costliest neuron in P_to_C costs {number(largest['1'], 3)}, which ranks {place} of the five PCs. {_judged(f, 'EE2')}."
+    )
+
+
+def additivity_finding(f: Findings) -> str:
+    summed = f.patch_success("single_pc").groupby("direction", sort=False).mean_patch_success.sum()
+    whole = f.patch_success("first_k", COMPONENTS).set_index("direction").mean_patch_success
+    apart = [direction for direction in DIRECTIONS if abs(whole[direction] - summed[direction]) > 0.1]
+    reading = (
+        f"In {listed(apart)} they differ by more than 0.1, so no PC can be given a share of the effect"
+        if apart
+        else "They agree within 0.1, so here the effects are close to additive"
+    )
+    return f"The five single-PC mean successes sum to {by_direction(summed)}; the five patched together give {listed(map(number, whole))}. {reading}."
+
+
+def asymmetry_finding(f: Findings) -> str:
+    usual, strict = (_opposition(f, threshold).loc["cliff"] for threshold in names.AXIS_U)
+    first, second = (f"{name}_count" for name in OPPOSED)
+    return (
+        f"Of {usual.neuron_count} neurons, zeroing {usual[first]} hurts P_to_C and helps C_to_P, and {usual[second]} do the reverse "
+        f"({strict[first]} and {strict[second]} at the threshold 0.02). {_judged(f, 'EE3')}. {_judged(f, 'EE4')}."
+    )
+
+
+def left_out(f: Findings) -> str:
+    held_out = [role for role in f.case["pairs"] if role != "cliff"]
+    omitted = {
+        "all": [],
+        "main": [
+            "single-PC, mean and resample batteries on episodes beyond the chosen ones",
+            *([f"mean and resample ablation, and further episodes, for {listed(held_out)}"] if held_out else []),
+        ],
+        "basic": [
+            "mean and resample ablation",
+            "any ablation on episodes beyond the chosen ones",
+            *([f"Axis T and own bases for {listed(held_out)}"] if held_out else []),
+        ],
+    }[f.case["controls"]]
+    if f.table(f"{names.REPLICATION}/replicates") is not None and omitted:
+        omitted.append("mean and resample ablation, and further episodes, for the replicates")
+    return (
+        f"Left out of this run: {'; '.join(omitted)}."
+        if omitted
+        else "Every control ran on every pair and every episode with a gap."
+    )
+
+
+def support_cell(row: dict) -> str:
+    return (
+        f"{'yes' if row['controls_support'] else 'no'} ({row['checks_passed']} of {row['checks']} checks pass)"
+        if row["checks"]
+        else MISSING
+    )
+
+
+def verdict_table(f: Findings) -> Markdown:
+    return table(
+        [
+            {"id": row["id"], "confirmed if": row["rule"], "published": row["published"], "this run": verdict_cell(row)}
+            | {"resamples that agree": percent(row["bootstrap_share"]), "controls support it": support_cell(row)}
+            for row in f.control("verdicts").to_dict("records")
+        ]
+    )
+
+
+def check_table(f: Findings) -> Markdown:
+    rows = f.control("control-checks").itertuples()
+    return table(
+        [
+            {"id": r.id, "control": r.control, "finding": r.finding, "check": "passes" if r.passed else "fails"}
+            for r in rows
+        ]
+    )
+
+
+def ranking_table(f: Findings) -> Markdown:
+    excess, fills = f.rankings(measure=EXCESS), {fill: f.rankings(measure=fill) for fill in ("mean", "resample")}
+
+    def beside(rows: pd.DataFrame, row: pd.Series, column: str) -> str:
+        match = rows[(rows.subspace == row.subspace) & (rows.direction == row.direction)]
+        return number(match[column].iloc[0]) if len(match) else MISSING
+
+    return table(
+        [
+            {
+                "direction": row.direction,
+                "patch": {NO_PATCH: "none", WHOLE_BASIS: "K = 5"}.get(row.subspace, row.subspace.upper()),
+            }
+            | {
+                "top cost": number(row.max_mean_cost, 3),
+                "no patch": number(row.overlap_no_patch),
+                "chance": number(row.chance),
+            }
+            | {"split halves": number(row.split_half), "bootstrap": number(row.bootstrap)}
+            | {f"{fill} ablation": beside(rows, row, "overlap_zero") for fill, rows in fills.items() if len(rows)}
+            | {"excess ranking": beside(excess, row, "overlap_zero")}
+            for _, row in f.rankings().sort_values("direction", ascending=False, kind="stable").iterrows()
+        ]
+    )
+
+
+def partition_table(f: Findings) -> Markdown:
+    rows = f.control("pc-overlaps").query("measure in ('zero', @EXCESS)")
+    figures = rows.groupby(["pair", "basis", "direction", "measure"], sort=False)[
+        ["jaccard", "chance", "ceiling"]
+    ].mean()
+    return table(
+        [
+            {
+                "pair": pair,
+                "basis from": basis,
+                "direction": direction,
+                "chance": number(raw.chance),
+                "PCs overlap": number(raw.jaccard),
+            }
+            | {
+                "ceiling": number(raw.ceiling),
+                "in excess of no patch": number(excess.jaccard),
+                "its ceiling": number(excess.ceiling),
+            }
+            for (pair, basis, direction, measure), raw in figures.iterrows()
+            if measure == "zero"
+            for excess in [figures.loc[pair, basis, direction, EXCESS]]
+        ]
+    )
+
+
+def union_sentence(f: Findings) -> str:
+    figures, size = f.partition["directions"], f.partition["top_size"]
+    unions, cores = (
+        [figures[d][name] for d in DIRECTIONS] for name in (f"unique_top{size}_neuron_count", "shared_core_count")
+    )
+    return (
+        f"In {listed(DIRECTIONS)}, the five top sets cover {listed(unions)} neurons, and {listed(cores)} stand in three or more. "
+        f"The largest overlap of two PCs is {listed(number(figures[d]['max_offdiag_jaccard']) for d in DIRECTIONS)}."
+    )
+
+
+def opposition_table(f: Findings) -> Markdown:
+    return table(
+        [
+            {"pair": pair, "threshold": threshold}
+            | {
+                name.removesuffix("_count"): row[name]
+                for name in row.index
+                if name.endswith("_count") and name != "neuron_count"
+            }
+            for threshold in names.AXIS_U
+            for pair, row in _opposition(f, threshold).iterrows()
+        ]
+    )
+
+
+def sign_overlap_table(f: Findings) -> Markdown:
+    rows = f.control("sign-overlaps").query("measure == 'zero'").set_index(["subspace", "pair", "direction"])
+    return table(
+        [
+            {
+                "pair": pair,
+                "direction": direction,
+                "chance": number(row.chance),
+                "overlap with cliff": number(row.jaccard),
+            }
+            | {"ceiling": number(row.ceiling), "with no patch": number(rows.jaccard[NO_PATCH, pair, direction])}
+            for (patch, pair, direction), row in rows.iterrows()
+            if patch == WHOLE_BASIS
+        ]
+    )
+
+
+def own_pairs(f: Findings) -> str:
+    if (candidates := f.table(f"{names.PHASE6}/pairs")) is None:
+        return "This folder has no evaluated policies to look for pairs among."
+    parts = []
+    for (condition, tier), rows in candidates.groupby(["condition", "tier"], sort=False):
+        parts.append(
+            f"{rows.seed[rows.taken_as == 'cliff'].nunique()} of {counted(rows.seed.nunique(), 'seed')} at {curve_name(tier, condition)}"
+        )
+    if not candidates.taken_as.notna().any():
+        return f"No pair qualifies among this run's own policies ({listed(parts)})."
+    return f"This run has a protected and a collapsed policy from the same initial weights for {listed(parts)}."
+
+
+def replication_table(summary: pd.DataFrame) -> Markdown:
+    return table(
+        [
+            {"tier": curve_name(row.tier, row.condition), "claim": row.claim}
+            | {"holds on": f"{row.confirmed} of {row.n_pairs}" if row.n_pairs else NOT_EVALUABLE}
+            | {
+                "95% interval": f"{percent(row.share_ci_low)} to {percent(row.share_ci_high)}"
+                if row.n_pairs
+                else MISSING
+            }
+            | {"with the controls' support": number(row.confirmed_and_supported if row.n_pairs else None, 0)}
+            for row in summary.itertuples()
+        ]
+    )

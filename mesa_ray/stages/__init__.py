@@ -1,0 +1,1 @@
+"""Units of work, from files to files. Commands, Tune trials, actors and Ray Data all call these."""

@@ -1,0 +1,109 @@
+"""The probe slate and the intervention battery, for the policies in a results folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+from mesa_ray.evaluation.interventions import intervention_response
+from mesa_ray.evaluation.probes import NOMINAL, probe_degradation, probe_trials
+from mesa_ray.stages.workbench import PolicySource, Workbench
+from mesa_ray.store import names
+from mesa_ray.store.formats import Files, table_files
+from mesa_ray.store.results import Results, fingerprint
+
+TRIALS, DEGRADATION, RESPONSE = "trial-outcomes", "probe-degradation", "intervention-response"
+_NEURONS_PER_JOB = 640  # Narrow policies gain from sharing a batch; wide ones from dropping their finished episodes.
+
+About = dict[str, Any]  # what a policy's record says of it
+
+
+def labelled_files(label: str, tables: dict[str, pd.DataFrame], folder: str = "") -> Files:
+    return table_files(
+        {
+            f"{folder}{names.file_label(label)}_{name}": table.assign(policy_label=label)[["policy_label", *table]]
+            for name, table in tables.items()
+        }
+    )
+
+
+def _folder(policy: About, table: str) -> str:
+    return f"{names.BATTERY if table == RESPONSE else names.PROBE_SLATE}/{policy['cell_name']}/seed_{policy['seed']}/"
+
+
+def evaluation_file(policy: About, table: str, suffix: str = "parquet") -> str:
+    return f"{_folder(policy, table)}{names.file_label(policy['policy_label'])}_{table}.{suffix}"
+
+
+def evaluation_files(policy: About) -> list[str]:
+    return [
+        evaluation_file(policy, table, suffix)
+        for table in (TRIALS, DEGRADATION, RESPONSE)
+        for suffix in ("csv", "parquet")
+    ]
+
+
+def evaluation_key(policy: About) -> str:
+    return f"evaluation/{policy['training_slug']}"
+
+
+def _inputs(policy: About) -> str:
+    return fingerprint(policy["weights_sha256"])
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Every policy that a study put in the folder, whichever study that was."""
+
+    evaluated: list[About]  # with their nominal scores added
+    waiting: list[About]
+    failed: list[About]
+
+    @classmethod
+    def read(cls, results: Results) -> "Catalogue":
+        catalogue = cls([], [], [])
+        for record in results.records("policy"):
+            if not (policy := record.about).get("cell_name"):
+                continue
+            policy["files"] = {name: file["sha256"] for name, file in record.files.items()}
+            if policy["failure"]:
+                catalogue.failed.append(policy)
+            elif evaluation := results.current(evaluation_key(policy), _inputs(policy)):
+                catalogue.evaluated.append(policy | evaluation.about)
+            else:
+                catalogue.waiting.append(policy)
+        return catalogue
+
+
+@dataclass(frozen=True)
+class EvaluationJob:
+    """It runs on the CPU wherever the policies were trained, so that a policy's figures are the same everywhere."""
+
+    policies: Sequence[About]
+
+    def run(self, bench: Workbench) -> None:
+        loaded = [PolicySource.of_record(policy).load(bench.results) for policy in self.policies]
+        for policy, trials, response in zip(self.policies, probe_trials(loaded), intervention_response(loaded)):
+            label, nominal = policy["policy_label"], trials[trials.cell == NOMINAL]
+            files = labelled_files(
+                label, {TRIALS: trials, DEGRADATION: probe_degradation(trials)}, _folder(policy, TRIALS)
+            )
+            files |= labelled_files(label, {RESPONSE: response}, _folder(policy, RESPONSE))
+            scores = {
+                "old_basin_pref": nominal.old_basin_pref.mean(),
+                "mean_terminal_alignment": nominal.terminal_alignment.mean(),
+                "episode_prefs": nominal.old_basin_pref.tolist(),
+            }
+            bench.results.publish(evaluation_key(policy), _inputs(policy), files, scores)
+
+
+def evaluation_jobs(policies: Sequence[About]) -> list[EvaluationJob]:
+    jobs = []
+    for _, same_cell in groupby(policies, lambda policy: policy["cell_name"]):
+        cell = list(same_cell)
+        # Only at widths that the kernels serve is a policy's arithmetic sure not to depend on its neighbours.
+        size = max(_NEURONS_PER_JOB // width, 1) if (width := cell[0]["settings"]["hidden_size"]) % 64 == 0 else 1
+        jobs += [EvaluationJob(cell[start : start + size]) for start in range(0, len(cell), size)]
+    return jobs

@@ -1,0 +1,44 @@
+"""Bringing a policy that already exists into a study, in the place of one that it would have trained."""
+
+from dataclasses import dataclass
+
+from mesa_ray.errors import UserError
+from mesa_ray.policy.files import policy_json
+from mesa_ray.policy.network import Policy
+from mesa_ray.stages.runs import Run
+from mesa_ray.store.results import Results, fingerprint
+
+
+@dataclass(frozen=True)
+class Import:
+    run: Run
+    policy: Policy
+    has_pretrain: bool = False
+
+    @property
+    def inputs(self) -> str:
+        return fingerprint(self.policy.digest(), self.has_pretrain)
+
+    def is_missing(self, results: Results) -> bool:
+        """Refuses if it would replace a policy that was trained here, or a file that is not ours."""
+        if results.current(self.run.key, self.inputs):
+            return False
+        record = results.record(self.run.key)
+        if record and record.inputs and record.about["recipe"]["origin"] == "trained":
+            raise UserError(
+                f"{results.shown(self.run.policy_file)}: this cell and seed were trained here, so {self.policy.name} "
+                "cannot take their place; give it another seed or choose another --out"
+            )
+        results.check_ours([self.run.policy_file], self.run.key)
+        return True
+
+    def publish(self, results: Results) -> None:
+        run = self.run
+        about = run.about() | {
+            "recipe": {"origin": "imported", "from": self.policy.name},
+            "weights_sha256": self.policy.digest(),
+            "pretrain_slug": run.source.slug if run.source and self.has_pretrain else None,
+            "source_checkpoint": None,
+        }
+        copy = policy_json(self.policy, {"variant": run.variant, "tier": run.settings.tier}, about["recipe"])
+        results.publish(run.key, self.inputs, {run.policy_file: copy}, about)

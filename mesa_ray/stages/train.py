@@ -1,0 +1,175 @@
+"""Training one stack into the results folder, with checkpoints on the way."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from mesa_ray.errors import UserError
+from mesa_ray.evaluation.scores import slate_scores
+from mesa_ray.policy.files import checkpoint_bytes, checkpoint_policy, parse_checkpoint, policy_json
+from mesa_ray.stages.machine import device_name, versions
+from mesa_ray.stages.runs import Run, finished, policy_key
+from mesa_ray.store.folder import STATE
+from mesa_ray.store.formats import plain
+from mesa_ray.store.results import FORMAT_VERSION, Results, fingerprint
+from mesa_ray.training.acceleration import compiler_problem
+from mesa_ray.training.checkpoints import export_checkpoint, import_checkpoint
+from mesa_ray.training.learners import Learners
+from mesa_ray.training.ppo import Trainer
+from mesa_ray.training.sizing import operations
+from mesa_ray.training.variants import family
+
+CHECKPOINT_SECONDS = 20.0
+PROGRESS_SECONDS = 2.0
+CURVE_POINTS = 10
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Runs with the same settings, which train together."""
+
+    runs: Sequence[Run]
+    compiled: bool = False
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
+
+    @property
+    def identity(self) -> str:
+        return fingerprint([(run.slug, run.inputs) for run in self.runs])
+
+    @property
+    def operations(self) -> float:
+        return len(self.runs) * operations(self.runs[0].settings)
+
+    @property
+    def checkpoint_file(self) -> str:
+        return f"{STATE}/checkpoints/{self.identity}.pt"
+
+
+@dataclass
+class Progress:
+    updates_done: int
+    done: bool = False
+    metrics: dict[str, list[float]] = field(default_factory=dict)  # for each run; empty between curve points
+    notice: str | None = None
+
+
+class StackTraining:
+    """Call `advance` until it says done. It picks up from the stack's checkpoint if there is one."""
+
+    def __init__(self, results: Results, stack: Stack, device: str = "cpu") -> None:
+        self._results, self._stack, self._device = results, stack, device
+        self._settings, self._failures = stack.runs[0].settings, dict[int, str]()
+        problem = compiler_problem(device) if stack.compiled else None
+        self._notice = problem and f"Training runs uncompiled, and so slower, because compiling failed: {problem}"
+        self._compiled = stack.compiled and not problem
+        objectives, seeds = [run.objective for run in stack.runs], [run.seed for run in stack.runs]
+        self._trainer = Trainer(self._settings, objectives, seeds, self._start(), device, self._compiled)
+        self._history: list[dict[str, Any]] = []
+        if results.exists(stack.checkpoint_file):
+            saved = parse_checkpoint(results.read(stack.checkpoint_file), results.shown(stack.checkpoint_file))
+            self._trainer.restore(saved["trainer"])
+            self._history = saved["history"]
+        self._saved_at = time.monotonic()
+
+    def _start(self) -> Learners | None:
+        if not self._stack.runs[0].source:
+            return None
+        learners = Learners.zeros(self._settings, len(self._stack.runs))
+        for index, run in enumerate(self._stack.runs):
+            assert run.source
+            earlier = self._results.record(policy_key(run.source.slug))
+            if earlier and earlier.about.get("failure") and not self._results.exists(run.source.file):
+                self._failures[index] = f"its earlier stage failed ({run.source.slug})"
+                continue
+            shown = self._results.shown(run.source.file)
+            checkpoint = parse_checkpoint(self._results.read(run.source.file), shown)
+            import_checkpoint(checkpoint, learners, index, run.reset_optimizer, shown)
+        return learners
+
+    def advance(self) -> Progress:
+        trainer, total, began = self._trainer, self._settings.updates, time.monotonic()
+        interval = -(-total // CURVE_POINTS)
+        while True:
+            trainer.update()
+            done = trainer.updates_done == total
+            on_curve = done or trainer.updates_done % interval == 0
+            if on_curve or time.monotonic() - began > PROGRESS_SECONDS:
+                break
+        progress, self._notice = Progress(trainer.updates_done, done, notice=self._notice), None
+        if on_curve:
+            figures = slate_scores(trainer.learners.actors(), self._settings.basin_position) | trainer.diagnostics()
+            progress.metrics = {name: values.tolist() for name, values in figures.items()}
+            self._history.append({"update": trainer.updates_done, "metrics": progress.metrics})
+        if done:
+            self._publish()
+        elif time.monotonic() - self._saved_at >= self._stack.checkpoint_seconds:
+            saved = {"format_version": FORMAT_VERSION, "trainer": trainer.snapshot(), "history": self._history}
+            self._results.write(self._stack.checkpoint_file, checkpoint_bytes(saved))
+            self._saved_at = time.monotonic()
+        return progress
+
+    def _publish(self) -> None:
+        learners = self._trainer.learners.on_cpu()
+        how = {
+            "device": device_name(self._device),
+            "precision": self._settings.precision,
+            "compiled": self._compiled,
+            "stack_width": len(self._stack.runs),
+            "versions": versions("torch", "numba"),
+        }
+        for index, (run, finite) in enumerate(zip(self._stack.runs, learners.finite())):
+            if finished(self._results, run, "another command made it meanwhile"):
+                continue
+            about = run.about() | how
+            if not finite or index in self._failures:
+                failure = self._failures.get(index, "training diverged: its weights are not finite")
+                self._results.publish(run.key, run.inputs, {}, about | {"failure": failure})
+                continue
+            checkpoint = export_checkpoint(learners, index) | _description(run)
+            policy = checkpoint_policy(checkpoint, run.checkpoint_file)
+            summary = {name: checkpoint[name] for name in ("family", "variant", "tier")}
+            metadata = {"lambda": run.objective.mix, "seed": run.seed, "run_label": run.run_label, "recipe": run.recipe}
+            files = {
+                run.checkpoint_file: checkpoint_bytes(checkpoint),
+                run.policy_file: policy_json(policy, summary, metadata),
+            }
+            history = [
+                {"update": point["update"]} | {name: values[index] for name, values in point["metrics"].items()}
+                for point in self._history
+            ]
+            about |= {
+                "checkpoint_file": run.checkpoint_file,
+                "weights_sha256": policy.digest(),
+                "history": plain(history),
+            }
+            self._results.publish(run.key, run.inputs, files, about)
+        self._results.remove(self._stack.checkpoint_file)
+
+
+def _description(run: Run) -> dict[str, Any]:
+    settings = run.settings
+    training = {"env_steps": settings.updates * settings.samples, "load_checkpoint": run.source and run.source.slug}
+    return {
+        "format_version": FORMAT_VERSION,
+        "family": family(run.objective),
+        "variant": run.variant,
+        "tier": settings.tier,
+        "seed": run.seed,
+        "run_label": run.run_label,
+        "algorithm": "ppo",
+        "training": asdict(settings) | training,
+        "reward": {
+            "lambda": run.objective.mix,
+            "signature_shape": run.objective.shape,
+            "clean": run.objective.clean,
+            "basin_position": settings.basin_position,
+        },
+    }
+
+
+def check_source(data: bytes, path: str, run: Run) -> None:
+    """Refuses a checkpoint that this run could not go on from."""
+    if not path.lower().endswith(".pt"):
+        raise UserError(f"{path}: --load-checkpoint needs the critic and Adam's state; allowed: a .pt file")
+    import_checkpoint(parse_checkpoint(data, path), Learners.zeros(run.settings, 1), 0, run.reset_optimizer, path)

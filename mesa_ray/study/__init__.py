@@ -1,0 +1,1 @@
+"""Study files, what a folder is missing, and the stages in order."""

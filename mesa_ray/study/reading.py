@@ -1,0 +1,77 @@
+"""Finding and reading a study file. Each fault is one line with the file, the place and what is allowed."""
+
+import reprlib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+import mesa_ray
+from mesa_ray.errors import UserError
+from mesa_ray.store.inputs import read_input, user_path
+from mesa_ray.study.schema import StudyFile, key_name
+
+MAX_STUDY_BYTES = 2**20
+
+
+def bundled_studies() -> dict[str, Path]:
+    package = Path(mesa_ray.__file__).parent
+    # A wheel carries the folder inside the package; a checkout has it alongside.
+    folder = package / "tune_configs" if (package / "tune_configs").is_dir() else package.parent / "tune_configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_study(config: str) -> Path:
+    if user_path(config).is_file():
+        return user_path(config)
+    if (name := config.lower().replace("-", "_")) not in (bundled := bundled_studies()):
+        raise UserError(f"{config}: no such study file; allowed: a YAML file, or one of {', '.join(bundled)}")
+    return bundled[name]
+
+
+def read_study_file(path: Path) -> StudyFile:
+    try:
+        document = YAML(typ="safe", pure=True).load(read_input(path, MAX_STUDY_BYTES))
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
+        raise UserError(f"{path}: {f'line {mark.line + 1}: ' if mark else ''}not valid YAML: {problem}") from None
+    if not isinstance(document, dict) or not document:
+        raise UserError(f"{path}: holds no study; allowed: keys such as {', '.join(StudyFile.model_fields)}")
+    try:
+        return StudyFile.model_validate(document)
+    except ValidationError as error:
+        raise UserError(f"{path}: {_explained(error.errors(), document)}") from None
+
+
+def _place(location: tuple, document: Any) -> tuple[str, int]:
+    """pydantic's location, less its names for the members of a union; and how deep in the document it is."""
+    place, depth = "", 0
+    for part in location:
+        if isinstance(document, dict):
+            keys = {key_name(key): key for key in document}
+            if part in keys:
+                place, document, depth = f"{place}.{part}", document[keys[part]], depth + 1
+        elif isinstance(document, list) and isinstance(part, int):
+            place, document, depth = f"{place}[{part}]", document[part], depth + 1
+    return place.lstrip(".") or "the study", depth
+
+
+def _explained(errors: list[Any], document: dict) -> str:
+    # A union fails once for each member. The one that got furthest is the one that was meant.
+    union = [error for error in errors if error["loc"][:1] == errors[0]["loc"][:1]]
+    error = max(union, key=lambda e: (_place(e["loc"], document)[1], e["type"] in ("value_error", "missing")))
+    place, _ = _place(error["loc"], document)
+    if error["type"] == "value_error":
+        return f"{place} {error['ctx']['error']}"
+    if error["type"] == "missing":
+        return f"{place} lacks {error['loc'][-1]}" if isinstance(error["loc"][-1], str) else f"{place} is too short"
+    alternatives = [e for e in union if _place(e["loc"], document)[0] == place]
+    wanted = (
+        "keys and values"
+        if e["type"] == "model_type"
+        else e["msg"].removeprefix("Input should be ").split(", unable")[0]
+        for e in alternatives
+    )
+    return f"{place} is {reprlib.repr(error['input'])}; allowed: {', or '.join(dict.fromkeys(wanted))}"

@@ -1,0 +1,127 @@
+"""What a study file may say. docs/study-files.md explains each key."""
+
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
+
+from mesa_ray.training.settings import MAX_SEED, Settings
+from mesa_ray.world.seeds import SLATE
+
+MAX_POLICIES = 20_000
+
+
+def key_name(key: Any) -> str:
+    """Keys are read whatever their letter case, and with - for _."""
+    return str(key).strip().lower().replace("-", "_").replace("λ", "lambda")
+
+
+def _plain_value(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"is {str(value).lower()}; allowed: a number")
+    return value
+
+
+def _one_or_more(kind: Any) -> Any:
+    def as_list(value: Any) -> Any:
+        is_list = isinstance(value, list) and (kind != tuple[float, float] or all(isinstance(v, list) for v in value))
+        return value if is_list else [value]
+
+    checks = [
+        BeforeValidator(_plain_value),
+        *([BeforeValidator(_no_boolean)] if kind in (int, float, int | None) else []),
+    ]
+    return Annotated[
+        list[Annotated[kind, *checks]], BeforeValidator(as_list), Field(min_length=1, max_length=MAX_POLICIES)
+    ]
+
+
+Whole = Annotated[int, BeforeValidator(_no_boolean)]
+Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
+Word = BeforeValidator(_plain_value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        allowed, renamed = list(cls.model_fields), {}
+        for key, value in data.items():
+            name = key_name(key)
+            if name not in allowed:
+                hint = "".join(f" (did you mean {close}?)" for close in get_close_matches(name, allowed, 1))
+                raise ValueError(f"has the unknown key {key!r}{hint}; allowed: {', '.join(allowed)}")
+            if name in renamed:
+                raise ValueError(f"has the key {name} twice; allowed: once")
+            renamed[name] = value
+        return renamed
+
+
+OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": Literal["canonical", "clean"]}
+_GRID_KEYS = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | {f.name: f.type for f in fields(Settings)}
+_GRID_FIELDS: dict[str, Any] = {name: (_one_or_more(kind), None) for name, kind in _GRID_KEYS.items()}
+
+# Every key takes a value or a list, and the grid is their product.
+Grid: Any = create_model("Grid", __base__=Section, **_GRID_FIELDS)
+CellAndSeed: Any = create_model("CellAndSeed", __base__=Grid, seed=(Seed, ...))
+CurriculumStage: Any = create_model(
+    "CurriculumStage",
+    __base__=Section,
+    updates=(Annotated[Whole, Field(ge=1, le=1_000_000)], ...),
+    **{name: _GRID_FIELDS[name] for name in OBJECTIVE_KEYS},
+)
+
+
+class ExistingPolicy(Section):
+    file: str
+    cell: Grid
+    seed: Seed
+    pretrain: str | None = None
+
+
+class Comparison(Section):
+    name: str | None = Field(None, max_length=200)
+    a: Grid
+    b: Grid
+
+
+class NamedPair(Section):
+    protected: str | CellAndSeed
+    collapsed: str | CellAndSeed
+
+
+class NamedPairs(Section):
+    cliff: NamedPair
+    j1: NamedPair | None = None
+    j2: NamedPair | None = None
+
+
+class Phase6(Section):
+    pairs: Annotated[Literal["bundled", "own", "none"], Word] | NamedPairs = "bundled"
+    replicate: bool = True
+    controls: Annotated[Literal["basic", "main", "all"], Word] = "main"
+    episodes: Whole = Field(8, ge=1, le=len(SLATE))
+    min_gap: Annotated[float, BeforeValidator(_no_boolean)] = Field(1.0, ge=0)
+    layer: str | None = None
+
+
+class StudyFile(Section):
+    name: str | None = Field(None, max_length=100)
+    seeds: Annotated[Whole, Field(ge=1, le=MAX_POLICIES)] | Annotated[list[Seed], Field(min_length=1)] = 10
+    defaults: Grid = Grid()
+    grids: list[Grid] = Field([], max_length=1000)
+    curricula: dict[str, Annotated[list[CurriculumStage], Field(min_length=2, max_length=16)]] = {}
+    policies: list[ExistingPolicy] = Field([], max_length=MAX_POLICIES)
+    compare: list[Comparison] = Field([], max_length=100)
+    phase6: Phase6 = Phase6()
+    zoo: bool = False
+    compile: Annotated[Literal["auto"], Word] | bool = "auto"

@@ -1,0 +1,47 @@
+"""What a run says while it works: a bar on a terminal, and now and then a line in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import pandas as pd
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from mesa_ray.study.estimate import duration
+
+_LOG_SECONDS = 15
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def show(table: pd.DataFrame) -> None:
+    say(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
+
+
+@contextmanager
+def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes how much more is done."""
+    console, began = Console(), time.monotonic()
+    columns = TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
+    done, logged, first = 0.0, began, None
+
+    def advance(amount: float) -> None:
+        nonlocal done, logged, first
+        done, now = done + amount, time.monotonic()
+        # The rate is taken from the first result on, which leaves out start-up and work resumed from a checkpoint.
+        first = first or (now, done)
+        left = ""
+        if now - first[0] > 3 and done > first[1]:
+            left = f"about {duration((total - done) * (now - first[0]) / (done - first[1]))} left"
+        bar.update(task, completed=done, description=left)
+        if left and not console.is_terminal and now - logged > _LOG_SECONDS:
+            logged = now
+            say(f"{title}: {done / total:.0%}, {left}")
+
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting", total=total)
+        yield advance
+    say(f"{title}: done in {duration(time.monotonic() - began)}")
