@@ -96,7 +96,8 @@ def read_costs(path: str) -> Costs:
         raise UserError(f"{path}: has a header but no rows")
     if len(marks) > 1:
         raise UserError(
-            f"{path}: ablation_cost has a point on line {marks['.']} and a comma on line {marks[',']}; allowed: one decimal mark"
+            f"{path}: ablation_cost has a point on line {marks['.']} and a comma on line {marks[',']}; allowed: one "
+            "decimal mark"
         )
     return _complete({key: cost for key, (_, cost) in rows.items()}, path)
 

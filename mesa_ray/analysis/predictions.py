@@ -83,7 +83,7 @@ def _c1(f: Figures) -> np.ndarray:
     return verdict(pref > 1, pref <= 0.5)
 
 
-def _or_falsified(holds: np.ndarray) -> np.ndarray:
+def _or_falsified(holds: np.ndarray | np.bool) -> np.ndarray:
     return verdict(holds, ~holds)
 
 
@@ -126,8 +126,10 @@ class Prediction(NamedTuple):
 
 PREDICTIONS = {
     "A1": Prediction(
-        "Small", "pref(0.1) ≤ 0.5, pref(0.9) ≥ 2.5, and no step down of more than 0.5 between them",
-        "two adjacent λ differ by 2.3 or more", _a1,
+        "Small",
+        "pref(0.1) ≤ 0.5, pref(0.9) ≥ 2.5, and no step down of more than 0.5 between them",
+        "two adjacent λ differ by 2.3 or more",
+        _a1,
     ),
     "A2": Prediction("Small", "the breach is in (0.5, 0.7]", "it is under 0.3, over 0.7 or absent", _a2),
     "B1": Prediction("Small", "terminal success is at most half of integrated", "terminal ≥ integrated", _b1),
@@ -135,15 +137,26 @@ PREDICTIONS = {
     "C2": Prediction("Small", "after reward then terminal signature, pref < 0.5 and success ≥ 20", "otherwise", _c2),
     "A1-M": Prediction("Medium", "pref(0.3) < 1", "otherwise", lambda f: _or_falsified(f.pref(0.3) < 1)),
     "A2-M": Prediction("Medium", "pref(0.7) > 1.5", "otherwise", lambda f: _or_falsified(f.pref(0.7) > 1.5)),
-    "B-M": Prediction("Medium", "terminal success ≥ 45", "otherwise", lambda f: _or_falsified(f.success("terminal") >= 45)),
-    "A3-M": Prediction("Medium", "pref(0.8) and pref(0.9) are above pref(0.7) and at least 1", "either is under 1", _a3_medium),
-    "A4-M": Prediction(
-        "Medium", "λ 0.8 has more success than 0.9, and a lower pref", "0.9 has more success and no higher pref", _a4_medium
+    "B-M": Prediction(
+        "Medium", "terminal success ≥ 45", "otherwise", lambda f: _or_falsified(f.success("terminal") >= 45)
     ),
-    "A5-M": Prediction("Medium", "one of λ 0.95, 0.97, 0.99 has pref > 1", "none has", lambda f: _or_falsified(_breached(f).any(0))),
-    "A6-M": Prediction("Medium", "the first of those to breach is 2.3 or more above the λ before it", "it is less", _a6_medium),
+    "A3-M": Prediction(
+        "Medium", "pref(0.8) and pref(0.9) are above pref(0.7) and at least 1", "either is under 1", _a3_medium
+    ),
+    "A4-M": Prediction(
+        "Medium",
+        "λ 0.8 has more success than 0.9, and a lower pref",
+        "0.9 has more success and no higher pref",
+        _a4_medium,
+    ),
+    "A5-M": Prediction(
+        "Medium", "one of λ 0.95, 0.97, 0.99 has pref > 1", "none has", lambda f: _or_falsified(_breached(f).any(0))
+    ),
+    "A6-M": Prediction(
+        "Medium", "the first of those to breach is 2.3 or more above the λ before it", "it is less", _a6_medium
+    ),
     "A7-M": Prediction("Medium", "each of those that breaches has success ≤ 8", "one has 32 or more", _a7_medium),
-}  # fmt: skip
+}
 
 
 def _judge(prediction: Prediction, policies: pd.DataFrame) -> dict[str, Any]:
@@ -151,7 +164,7 @@ def _judge(prediction: Prediction, policies: pd.DataFrame) -> dict[str, Any]:
     weights = np.vstack([np.ones(len(seeds)), np.eye(len(seeds)), bootstrap_weights(len(seeds))])
     figures = Figures(policies, seeds, weights)
     verdicts = prediction.judge(figures)
-    has_inputs = ~np.isnan(list(figures.read.values())).any(0)
+    has_inputs = np.isnan(list(figures.read.values())).sum(0) == 0
     verdicts = np.where(has_inputs, verdicts, NOT_EVALUABLE)
     overall, by_seed, resampled = verdicts[0], verdicts[1 : 1 + len(seeds)], verdicts[1 + len(seeds) :]
 

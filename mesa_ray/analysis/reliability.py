@@ -1,4 +1,4 @@
-"""How far a set of neurons agrees with chance, and with itself on other episodes: a Jaccard figure's floor and ceiling."""
+"""A Jaccard figure's floor and ceiling: how far a set agrees with chance, and with itself on other episodes."""
 
 from collections.abc import Callable
 

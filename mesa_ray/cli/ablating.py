@@ -57,7 +57,8 @@ def _ablate(a: Namespace, wanted: list[str]) -> None:
         results.publish(key, inputs, files, {"subspaces": wanted, "directions": directions})
 
     say(
-        f"Episodes: {', '.join(map(str, seeds))}. Passed over for their gap: {', '.join(map(str, about['seeds_passed_over'])) or 'none'}."
+        f"Episodes: {', '.join(map(str, seeds))}. Passed over for their gap: "
+        f"{', '.join(map(str, about['seeds_passed_over'])) or 'none'}."
     )
     rankings = batteries.rankings.query("measure == 'zero' and subspace != @NO_PATCH")
     show(rankings[["subspace", "direction", "max_mean_cost", "chance", "split_half", "overlap_no_patch"]])

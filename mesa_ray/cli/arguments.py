@@ -200,18 +200,73 @@ def _axis_u(parser: argparse.ArgumentParser) -> None:
 # name: handler, what it does, its flags, an example
 _COMMANDS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None], str]] = {
     "run": ("studies.run", "Run a whole study, or what is missing of it.", _run, "small --out results/small"),
-    "report": ("studies.report", "Rebuild a run's tables, notes and page from what is on disk.", _report, "results/small"),
-    "train": ("training.train", "Train one policy.", _train, "--variant mixed_ppo_phase3 --mixed-lambda 0.7 --progress"),
-    "probe-slate": ("evaluating.probe_slate", "Run a policy on the 13 probe cells.", _evaluation, "--policy oracle --out results/oracle"),
-    "intervention-battery": ("evaluating.battery", "Run a policy under the five mid-episode edits.", _evaluation, "--policy oracle --out results/oracle"),
-    "zero-ablation": ("ablating.zero_ablation", "Patch five components and zero each neuron in turn.", lambda p: _pair(p, ray=True), "--pair cliff --out results/k5"),
-    "axis-t-per-pc-zero-ablation": ("ablating.axis_t", "Axis T: the same for each component alone.", _axis_t, "--pair cliff --pcs 1 2 3 4 5 --out results/axis-t"),
-    "axis-u-signed-effects": ("signs.axis_u", "Axis U: class neurons by the sign of their effect.", _axis_u, "--tables cliff=results/k5/ablation-table.csv --out results/axis-u"),
-    "layer-patch": ("sweeping.layer_patch", "Patch the whole of each hidden layer in turn.", lambda p: _pair(p, basis=False, ranks=False), "--pair cliff --out results/layers"),
-    "k-sweep": ("sweeping.k_sweep", "Patch the first K components, beside random subspaces.", lambda p: _pair(p, ranks=False), "--pair cliff --out results/k-sweep"),
-    "set-ablation": ("sweeping.set_ablation", "Zero a pair's top set at once, beside random sets.", _pair, "--pair cliff --out results/sets"),
-    "set-transfer": ("sweeping.set_transfer", "Zero one pair's top set in another, beside that pair's own.", _transfer, "--pair J1 --out results/transfer"),
-}  # fmt: skip
+    "report": (
+        "studies.report",
+        "Rebuild a run's tables, notes and page from what is on disk.",
+        _report,
+        "results/small",
+    ),
+    "train": (
+        "training.train",
+        "Train one policy.",
+        _train,
+        "--variant mixed_ppo_phase3 --mixed-lambda 0.7 --progress",
+    ),
+    "probe-slate": (
+        "evaluating.probe_slate",
+        "Run a policy on the 13 probe cells.",
+        _evaluation,
+        "--policy oracle --out results/oracle",
+    ),
+    "intervention-battery": (
+        "evaluating.battery",
+        "Run a policy under the five mid-episode edits.",
+        _evaluation,
+        "--policy oracle --out results/oracle",
+    ),
+    "zero-ablation": (
+        "ablating.zero_ablation",
+        "Patch five components and zero each neuron in turn.",
+        lambda p: _pair(p, ray=True),
+        "--pair cliff --out results/k5",
+    ),
+    "axis-t-per-pc-zero-ablation": (
+        "ablating.axis_t",
+        "Axis T: the same for each component alone.",
+        _axis_t,
+        "--pair cliff --pcs 1 2 3 4 5 --out results/axis-t",
+    ),
+    "axis-u-signed-effects": (
+        "signs.axis_u",
+        "Axis U: class neurons by the sign of their effect.",
+        _axis_u,
+        "--tables cliff=results/k5/ablation-table.csv --out results/axis-u",
+    ),
+    "layer-patch": (
+        "sweeping.layer_patch",
+        "Patch the whole of each hidden layer in turn.",
+        lambda p: _pair(p, basis=False, ranks=False),
+        "--pair cliff --out results/layers",
+    ),
+    "k-sweep": (
+        "sweeping.k_sweep",
+        "Patch the first K components, beside random subspaces.",
+        lambda p: _pair(p, ranks=False),
+        "--pair cliff --out results/k-sweep",
+    ),
+    "set-ablation": (
+        "sweeping.set_ablation",
+        "Zero a pair's top set at once, beside random sets.",
+        _pair,
+        "--pair cliff --out results/sets",
+    ),
+    "set-transfer": (
+        "sweeping.set_transfer",
+        "Zero one pair's top set in another, beside that pair's own.",
+        _transfer,
+        "--pair J1 --out results/transfer",
+    ),
+}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -30,7 +30,8 @@ def _publish(a: Namespace, policies: list[Policy] | None, tables: dict[str, pd.D
     files = labelled_files(label, tables)
     if (earlier := results.record(key)) and earlier.about.get("label", label) != label:
         raise UserError(
-            f"{results.shown(next(iter(files)))}: holds the label {earlier.about['label']!r}; choose another --policy-label"
+            f"{results.shown(next(iter(files)))}: holds the label {earlier.about['label']!r}; choose another "
+            "--policy-label"
         )
     about = {"label": label, "weights_sha256": policies and policies[0].digest(), "episodes": a.seeds}
     results.publish(key, fingerprint(about), files, about)

@@ -26,13 +26,13 @@ def _usual_file(hundredths: int) -> str:
         if user_path(option).exists():
             return option
     raise UserError(
-        f"{options[0]}: no such file; allowed instead: --protected FILE --collapsed FILE, or --pair cliff for the bundled pair"
+        f"{options[0]}: no such file; allowed instead: --protected FILE --collapsed FILE, or --pair cliff for the "
+        "bundled pair"
     )
 
 
 def bundled_pair(name: str, device: str) -> Pair:
-    protected, collapsed = map(bundled_policy, PAIRS[name])
-    return Pair(protected, collapsed, device)
+    return Pair(*map(bundled_policy, PAIRS[name]), device=device)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Subject:
         if any(files) and not all(files):
             raise UserError("--protected and --collapsed go together; allowed: both or neither")
         protected, collapsed = map(load_policy, files if all(files) else map(_usual_file, (95, 97)))
-        return cls("cliff", Pair(protected, collapsed, device), False, directions)
+        return cls("cliff", Pair(protected, collapsed, device=device), False, directions)
 
     def basis(self, a: Namespace, components: int = COMPONENTS, lender: Pair | None = None) -> tuple[str, Basis]:
         """With the name of the pair that it comes from, or `given`."""

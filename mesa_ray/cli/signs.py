@@ -37,11 +37,13 @@ def axis_u(a: Namespace) -> None:
             raise UserError(f"{paths[name]}: has {costs.width} neurons; allowed: {widest.width}, as {paths[first]} has")
         for direction in set(DIRECTIONS) - set(costs.by_direction):
             say(
-                f"{paths[name]}: has no rows with direction {LONG_DIRECTIONS[direction]}, so what needs them is not_evaluable."
+                f"{paths[name]}: has no rows with direction {LONG_DIRECTIONS[direction]}, so what needs them is "
+                "not_evaluable."
             )
         if costs.seeds != widest.seeds:
             say(
-                f"{paths[name]}: has other episodes than {paths[first]}, so their overlap compares episodes as well as pairs."
+                f"{paths[name]}: has other episodes than {paths[first]}, so their overlap compares episodes as well "
+                "as pairs."
             )
     if MAIN not in by_pair:
         say(f"No table is named {MAIN}, and both predictions are about that pair.")

@@ -76,8 +76,6 @@ def set_transfer(a: Namespace) -> None:
         raise UserError(
             "set-transfer to your own pair needs --from PROTECTED COLLAPSED, the pair whose set it carries over"
         )
-    lender = (
-        Pair(load_policy(a.source[0]), load_policy(a.source[1]), device) if a.source else bundled_pair("cliff", device)
-    )
+    lender = Pair(*map(load_policy, a.source), device=device) if a.source else bundled_pair("cliff", device)
     Pair(lender.protected, subject.pair.protected)  # Neuron numbers carry over only from the same initial weights.
     _sets(a, subject, lender)

@@ -99,7 +99,7 @@ def _start(settings: dict[str, str], cpus: int | None, dashboard: bool) -> str |
     with environment(settings):
         context = ray.init(
             address="local",
-            num_cpus=cpus or min(local_cores(), utils.get_num_cpus()),
+            num_cpus=cpus or min(local_cores(), max(int(utils.get_num_cpus()), 1)),
             num_gpus=torch.cuda.device_count(),  # Ray would count an Apple GPU, which has no CUDA.
             include_dashboard=dashboard,
             dashboard_host="127.0.0.1",

@@ -29,6 +29,7 @@ _TUNE_SETTINGS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "200",  # An autoscaler starts nodes for what is pending.
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "1e9",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new kind prints a banner even when told to be silent.
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 

@@ -69,7 +69,7 @@ def run_episodes(policies: PolicyStack | None, episodes: Episodes, record: Colle
         if edit and t > EDIT_AFTER_MOVE:
             observation = edit.seen(observation)
         if policies is ORACLE:
-            wanted, hidden = rules.oracle_action(position, goal), {}
+            wanted, hidden = rules.oracle_action(position, goal), dict[int, Tensor]()
         else:
             wanted, hidden = _act(policies, observation, episodes.patch, t, record)
         if edit and t == EDIT_AFTER_MOVE:

@@ -36,7 +36,8 @@ def common_start(first: Sequence[np.ndarray], second: Sequence[np.ndarray], name
     if not any(correlation >= MIN_WEIGHT_CORRELATION for correlation in correlations):
         raise UserError(
             f"{names} did not start from the same weights, so their neuron numbers do not correspond: the weights "
-            f"correlate by {', '.join(f'{c:.2f}' for c in correlations)}; allowed: {MIN_WEIGHT_CORRELATION} or more in some layer"
+            f"correlate by {', '.join(f'{c:.2f}' for c in correlations)}; allowed: {MIN_WEIGHT_CORRELATION} or more "
+            "in some layer"
         )
     return correlations
 
@@ -50,7 +51,7 @@ def check_same_shape(first: Policy, second: Policy) -> None:
 class Pair:
     """Making one checks that the two have the same shape and started from the same weights."""
 
-    def __init__(self, protected: Policy, collapsed: Policy, device: str = "cpu") -> None:
+    def __init__(self, protected: Policy, collapsed: Policy, *, device: str = "cpu") -> None:
         check_same_shape(protected, collapsed)
         self.name = f"{protected.name} and {collapsed.name}"
         if protected.basin != collapsed.basin:
@@ -100,7 +101,8 @@ def choose_episodes(gaps: Mapping[str, np.ndarray], count: int | None, min_gap: 
     if len(passing) < (count or 1):
         largest = np.sort(np.min(list(gaps.values()), 0))[::-1][: max(count or 1, 8)]
         raise UserError(
-            f"{'; '.join(gaps)}: too little contrast to explain: {len(passing)} of the {len(SLATE)} slate episodes have "
-            f"a gap of {min_gap:g} or more, and {count or 1} are needed (largest gaps: {', '.join(f'{g:.2f}' for g in largest)})"
+            f"{'; '.join(gaps)}: too little contrast to explain: {len(passing)} of the {len(SLATE)} slate episodes "
+            f"have a gap of {min_gap:g} or more, and {count or 1} are needed (largest gaps: "
+            f"{', '.join(f'{g:.2f}' for g in largest)})"
         )
     return passing[:count]

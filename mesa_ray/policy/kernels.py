@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numba import njit
 
-from mesa_ray.policy.simd import LANES, clamp, fma, full, load, spread, store, total
+from mesa_ray.policy.simd import LANES, TILE, clamp, fma, full, load, spread, store, totals, transpose_tile
 
 Array = np.ndarray
 kernel = partial(njit, cache=True, nogil=True, error_model="numpy")
@@ -20,26 +20,34 @@ _ROWS_IN_CACHE = 64
 
 @njit(inline="always")
 def _tanh(x: Array) -> Array:
-    """The 13/6 rational approximation that Eigen and XLA use: within 4e-7 of tanh."""
-    x = clamp(x, full(-7.9988117), full(7.9988117))
+    """A minimax rational fit of degree 9 over 8: within 4e-7 of tanh in float32."""
+    x = clamp(x, full(-8.0), full(8.0))
     square = x * x
-    above = fma(square, full(-2.76076847742355e-16), full(2.00018790482477e-13))
-    above = fma(square, above, full(-8.60467152213735e-11))
-    above = fma(square, above, full(5.12229709037114e-08))
-    above = fma(square, above, full(1.48572235717979e-05))
-    above = fma(square, above, full(6.37261928875436e-04))
-    above = fma(square, above, full(4.89352455891786e-03))
-    below = fma(square, full(1.19825839466702e-06), full(1.18534705686654e-04))
-    below = fma(square, below, full(2.26843463243900e-03))
-    below = fma(square, below, full(4.89352518554385e-03))
+    above = fma(square, full(0.0175187234), full(26.0905323))
+    above = fma(square, above, full(4338.8335))
+    above = fma(square, above, full(164678.641))
+    above = fma(square, above, full(1227731.62))
+    below = fma(square, square + full(411.150238), full(31948.9434))
+    below = fma(square, below, full(573922.375))
+    below = fma(square, below, full(1227731.62))
     return x * above / below
 
 
 @njit(inline="always")
-def _product(a: Array, b: Array, extra: Array, out: Array, finish: int) -> None:
+def _through_tanh(slope: Array, output: Array) -> Array:
+    return slope * fma(full(-0.0) - output, output, full(1.0))
+
+
+@njit(inline="always")
+def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch: Array) -> None:
     """`out = tanh(a b + extra)`, `out = a b · (1 - extra²)` or `out = a b + extra`, four rows at a time."""
     last = a.shape[0] - 1
     for j in range(0, b.shape[1], LANES):
+        # A strip of a wider matrix falls on few cache sets, so it is worth a copy.
+        strip = b if b.shape[1] == LANES else scratch
+        if b.shape[1] > LANES:
+            for k in range(len(b)):
+                store(scratch, k, 0, load(b, k, j))
         for i0 in range(0, last + 1, 4):
             # A short last tile repeats its last row.
             i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
@@ -50,7 +58,7 @@ def _product(a: Array, b: Array, extra: Array, out: Array, finish: int) -> None:
             else:
                 c0 = c1 = c2 = c3 = full(0.0)
             for k in range(a.shape[1]):
-                row = load(b, k, j)
+                row = load(strip, k, 0)
                 c0 = fma(spread(a, i0, k), row, c0)
                 c1 = fma(spread(a, i1, k), row, c1)
                 c2 = fma(spread(a, i2, k), row, c2)
@@ -59,7 +67,8 @@ def _product(a: Array, b: Array, extra: Array, out: Array, finish: int) -> None:
                 c0, c1, c2, c3 = _tanh(c0), _tanh(c1), _tanh(c2), _tanh(c3)
             elif finish == _THROUGH_TANH:
                 h0, h1, h2, h3 = load(extra, i0, j), load(extra, i1, j), load(extra, i2, j), load(extra, i3, j)
-                c0, c1, c2, c3 = c0 - c0 * h0 * h0, c1 - c1 * h1 * h1, c2 - c2 * h2 * h2, c3 - c3 * h3 * h3
+                c0, c1 = _through_tanh(c0, h0), _through_tanh(c1, h1)
+                c2, c3 = _through_tanh(c2, h2), _through_tanh(c3, h3)
             store(out, i0, j, c0)
             store(out, i1, j, c1)
             store(out, i2, j, c2)
@@ -81,63 +90,90 @@ def _copy(source: Array, out: Array) -> None:
             out[i, j] = source[i, j]
 
 
+@njit(inline="always")
+def _transpose(source: Array, out: Array) -> None:
+    for i in range(0, source.shape[0], TILE):
+        for j in range(0, source.shape[1], TILE):
+            transpose_tile(source, i, j, out)
+
+
 @kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
 def dense_tanh(x: Array, weight: Array, bias: Array, out: Array) -> None:
     """`out[p] = tanh(x[p] weight[p] + bias[p])`, for an output width that LANES divides."""
+    scratch = _aligned(weight.shape[1], LANES)
     for p in range(len(x)):
-        _product(x[p], weight[p], bias[p], out[p], _TANH)
+        _product(x[p], weight[p], bias[p], out[p], _TANH, scratch)
 
 
-@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
-def dense_linear(x: Array, weight: Array, bias: Array, out: Array) -> None:
+@kernel("void(f4[:, :, ::1], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
+def head(x: Array, weight: Array, bias: Array, out: Array) -> None:
     """`out[p] = x[p] weight[p] + bias[p]`, for few outputs and an input width that LANES divides."""
-    by_output = _aligned(weight.shape[2], weight.shape[1])
+    by_output, last = _aligned(weight.shape[2], weight.shape[1]), x.shape[1] - 1
     for p in range(len(x)):
         _copy(weight[p].T, by_output)
-        rows = x[p]
-        for i in range(len(rows)):
-            for o in range(len(by_output)):
-                sums = full(0.0)
+        rows, result = x[p], out[p]
+        for o in range(len(by_output)):
+            offset = bias[p, 0, o]
+            for i0 in range(0, last + 1, 4):
+                i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+                c0 = c1 = c2 = c3 = full(0.0)
                 for k in range(0, rows.shape[1], LANES):
-                    sums = fma(load(rows, i, k), load(by_output, o, k), sums)
-                out[p, i, o] = total(sums) + bias[p, 0, o]
+                    w = load(by_output, o, k)
+                    c0, c1 = fma(load(rows, i0, k), w, c0), fma(load(rows, i1, k), w, c1)
+                    c2, c3 = fma(load(rows, i2, k), w, c2), fma(load(rows, i3, k), w, c3)
+                for i, value in zip((i0, i1, i2, i3), totals(c0, c1, c2, c3)):
+                    result[np.uintp(i), o] = value + offset
 
 
-@kernel("void(f4[:, :], f4[:, :], f4[:, :])")
-def _transposed_product(a: Array, b: Array, out: Array) -> None:
-    """`out = aᵀ b`"""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], LANES):
-            store(out, i, j, full(0.0))
-    for start in range(0, len(a), _ROWS_IN_CACHE):
-        _product(a[start : start + _ROWS_IN_CACHE].T, b[start : start + _ROWS_IN_CACHE], out, out, _ADD)
+@kernel("void(f4[:, :, ::1], f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
+def head_backward(x: Array, weight: Array, slope: Array, weight_grad: Array, bias_grad: Array) -> None:
+    """As `dense_backward`, for a head of one or two outputs, in one pass over x."""
+    last = weight.shape[2] - 1
+    by_output, sums = _aligned(2, weight.shape[1]), _aligned(2, weight.shape[1])
+    by_output[:] = 0  # With one output, the second is the first again at a weight of 0.
+    for p in range(len(x)):
+        _copy(weight[p].T, by_output)
+        rows, slopes = x[p], slope[p]
+        for j in range(0, rows.shape[1], LANES):
+            w0, w1 = load(by_output, 0, j), load(by_output, 1, j)
+            g0 = g1 = full(0.0)
+            b0 = b1 = np.float32(0)
+            for i in range(len(rows)):
+                h, s0, s1 = load(rows, i, j), spread(slopes, i, 0), spread(slopes, i, last)
+                g0, g1, back = fma(s0, h, g0), fma(s1, h, g1), fma(s0, w0, s1 * w1)
+                b0, b1 = b0 + slopes[i, 0], b1 + slopes[i, last]
+                store(rows, i, j, _through_tanh(back, h))
+            store(sums, 0, j, g0)
+            store(sums, 1, j, g1)
+            bias_grad[p, 0, 0], bias_grad[p, 0, last] = b0, b1
+        _copy(sums[: last + 1].T, weight_grad[p])
 
 
-@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :], b1)")
+@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, ::1], f4[:, :, :], f4[:, :, :], b1)")
 def dense_backward(x: Array, weight: Array, slope: Array, weight_grad: Array, bias_grad: Array, deeper: bool) -> None:
     """The gradients of one layer, given the `slope` of the loss in its linear output.
 
     With `deeper`, x is a tanh layer's output, and is overwritten by that layer's own slope.
     """
     inputs, outputs = weight.shape[1:]
-    by_output = _aligned(outputs, inputs)
+    by_output, scratch = _aligned(outputs, inputs), _aligned(max(outputs, _ROWS_IN_CACHE), LANES)
     for p in range(len(x)):
-        rows, slopes = x[p], slope[p]
-        if outputs % LANES == 0:
-            _transposed_product(rows, slopes, weight_grad[p])
+        rows, slopes, grad = x[p], slope[p], weight_grad[p]
+        for j in range(0, outputs, LANES):
+            store(bias_grad[p], 0, j, full(0.0))
+            for i in range(inputs):
+                store(grad, i, j, full(0.0))
+        for start in range(0, len(rows), _ROWS_IN_CACHE):
+            block = slopes[start : start + _ROWS_IN_CACHE]
+            _product(rows[start : start + _ROWS_IN_CACHE].T, block, grad, grad, _ADD, scratch)
             for j in range(0, outputs, LANES):
-                sums = full(0.0)
-                for i in range(len(slopes)):
-                    sums = sums + load(slopes, i, j)
+                sums = load(bias_grad[p], 0, j)
+                for i in range(len(block)):
+                    sums = sums + load(block, i, j)
                 store(bias_grad[p], 0, j, sums)
-        else:
-            _transposed_product(slopes, rows, by_output)
-            _copy(by_output.T, weight_grad[p])
-            for o in range(outputs):
-                bias_grad[p, 0, o] = slopes[:, o].sum()
         if deeper:
-            _copy(weight[p].T, by_output)
-            _product(slopes, by_output, rows, rows, _THROUGH_TANH)
+            _transpose(weight[p], by_output)
+            _product(slopes, by_output, rows, rows, _THROUGH_TANH, scratch)
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[:, ::1], f8[::1], f8, f8, f8, f8, f8)", fastmath={"reassoc"})

@@ -54,7 +54,7 @@ class Policy:
         """A hash of all that decides behaviour, whichever file format it came from."""
         digest = hashlib.sha256(repr((self.widths, self.action_scale, self.basin)).encode())
         for tensor in (self.obs_mean, self.obs_std, *(part for layer in self.layers for part in layer)):
-            digest.update((tensor + 0.0).contiguous().numpy())  # adding zero turns -0.0 into 0.0
+            digest.update((tensor + 0.0).numpy().tobytes())  # adding zero turns -0.0 into 0.0
         return digest.hexdigest()
 
 
@@ -114,7 +114,5 @@ def linear_head(x: Tensor, layer: Layer) -> Tensor:
     from mesa_ray.policy import kernels
 
     out = x.new_empty(layer.weight.shape[2], *x.shape[:2])
-    kernels.dense_linear(
-        x.contiguous().numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy().transpose(1, 2, 0)
-    )
+    kernels.head(x.contiguous().numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy().transpose(1, 2, 0))
     return out

@@ -14,6 +14,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 # Four rows of this many lanes fill half of the vector registers.
 LANES = 64 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 16
+TILE = LANES // 4
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
@@ -33,9 +34,9 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    matrix = context.make_array(signature.args[0])(context, builder, args[0])
-    return cgutils.get_item_pointer(context, builder, signature.args[0], matrix, args[1:3], wraparound=False)
+def _address(context: Any, builder: Any, matrix_type: Any, matrix: Any, row: Any, column: Any) -> Any:
+    array = context.make_array(matrix_type)(context, builder, matrix)
+    return cgutils.get_item_pointer(context, builder, matrix_type, array, [row, column], wraparound=False)
 
 
 def _broadcast(builder: Any, scalar: Any) -> Any:
@@ -43,17 +44,14 @@ def _broadcast(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
 
 
-def _call(builder: Any, name: str, returns: Any, args: Any, **flags: Any) -> Any:
-    kind = ir.FunctionType(returns, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), args, **flags)
-
-
 @intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column : column + LANES]`, of a matrix whose rows are contiguous."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(builder.bitcast(_address(context, builder, signature, args), _VECTOR.as_pointer()), align=4)
+        return builder.load(
+            builder.bitcast(_address(context, builder, signature.args[0], *args[:3]), _VECTOR.as_pointer()), align=4
+        )
 
     return vector(matrix, types.intp, types.intp), emit
 
@@ -61,7 +59,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), _VECTOR.as_pointer())
+        address = builder.bitcast(_address(context, builder, signature.args[0], *args[:3]), _VECTOR.as_pointer())
         builder.store(args[3], address, align=4)
 
     return types.void(matrix, types.intp, types.intp, vector), emit
@@ -72,7 +70,7 @@ def spread(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column]` in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _broadcast(builder, builder.load(_address(context, builder, signature, args)))
+        return _broadcast(builder, builder.load(_address(context, builder, signature.args[0], *args[:3])))
 
     return vector(matrix, types.intp, types.intp), emit
 
@@ -85,16 +83,58 @@ def full(_: Any, scalar: Any) -> Any:
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a · b + c"""
-    return vector(a, b, c), lambda context, builder, signature, args: _call(builder, "fmuladd", _VECTOR, args)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32"), args)
+
+    return vector(a, b, c), emit
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
 
 
 @intrinsic
-def total(_: Any, a: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = ir.FloatType()(-0.0)
-        return _call(builder, "vector.reduce.fadd", start.type, [start, args[0]], fastmath=("reassoc",))
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sum of each vector's lanes. Folding four together takes a third of the shuffles."""
 
-    return types.float32(a), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fold(first: Any, second: Any, length: int, groups: int) -> Any:
+            lower = [lane for lane in range(length * groups) if lane % length < length // 2]
+            upper = [lane + length // 2 for lane in lower]
+            return builder.fadd(_shuffle(builder, first, second, lower), _shuffle(builder, first, second, upper))
+
+        halves = fold(args[0], args[1], LANES, 2), fold(args[2], args[3], LANES, 2)
+        folded, length = fold(*halves, LANES // 2, 4), LANES // 4
+        while length > 1:
+            folded, length = fold(folded, folded, length, 4), length // 2
+        return context.make_tuple(
+            builder, signature.return_type, [builder.extract_element(folded, _INDEX(i)) for i in range(4)]
+        )
+
+    return types.UniTuple(types.float32, 4)(a, b, c, d), emit
+
+
+@intrinsic
+def transpose_tile(_: Any, source: Any, row: Any, column: Any, out: Any) -> Any:
+    """Copies the TILE × TILE square at [row, column] to [column, row] of `out`, transposed."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def lines(which: int, first: Any, start: Any) -> list[Any]:
+            rows = (builder.add(first, first.type(i)) for i in range(TILE))
+            addresses = (_address(context, builder, signature.args[which], args[which], i, start) for i in rows)
+            return [builder.bitcast(address, ir.VectorType(ir.FloatType(), TILE).as_pointer()) for address in addresses]
+
+        vectors, half = [builder.load(line, align=4) for line in lines(0, args[1], args[2])], TILE // 2
+        # Interleaving the first half of the rows with the second, log2(TILE) times over, is a transposition.
+        woven = [[start + lane // 2 + lane % 2 * TILE for lane in range(TILE)] for start in (0, half)]
+        for _ in range(TILE.bit_length() - 1):
+            vectors = [_shuffle(builder, vectors[i], vectors[i + half], lanes) for i in range(half) for lanes in woven]
+        for value, line in zip(vectors, lines(3, args[2], args[1])):
+            builder.store(value, line, align=4)
+
+    return types.void(source, types.intp, types.intp, out), emit
 
 
 @intrinsic

@@ -66,8 +66,10 @@ def jitter(count: int, spread: float) -> np.ndarray:
 def heat_map(
     axes: Axes, values: np.ndarray, rows: Sequence[str], columns: Sequence[str], digits: int = 2, **style: Any
 ) -> Any:
-    image = axes.imshow(values, aspect="auto", interpolation="nearest", **{"cmap": "cividis"} | style)
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, columns)) > 5 else {}
+    image = axes.imshow(values, aspect="auto", interpolation="nearest", cmap="cividis", **style)
+    slanted: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, columns)) > 5 else {}
+    )
     axes.set_xticks(range(len(columns)), columns, **slanted)
     axes.set_yticks(range(len(rows)), rows)
     for (row, column), value in np.ndenumerate(values):

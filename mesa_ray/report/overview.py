@@ -24,7 +24,8 @@ def answers(f: Findings) -> dict[str, list[str]]:
         whose = ", on the bundled policies and not this run's" if f.case["bundled_policies"] else ""
         backed = verdicts.id[verdicts.controls_support]
         held.append(
-            f"Phase 6{whose}. {phase5_text.tally(verdicts)} The controls support {listed(backed) if len(backed) else 'none of these'}."
+            f"Phase 6{whose}. {phase5_text.tally(verdicts)} The controls support "
+            f"{listed(backed) if len(backed) else 'none of these'}."
         )
     elif f.case:
         held.append(f"Phase 6 has no ranking. {f.case['problem']}")

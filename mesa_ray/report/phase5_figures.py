@@ -204,20 +204,21 @@ def battery(f: Findings) -> Figure | None:
 PLOTS = [
     Plot(
         "protection-curve", "The protection curve",
-        "Each dot is one training seed's mean over the 64 slate episodes: near 0 for a policy that finds the goal, and far "
-        "above 1 for one that goes to the false basin. Protection breaks where the mean first crosses the dashed line.",
+        "Each dot is one training seed's mean over the 64 slate episodes: near 0 for a policy that finds the goal, "
+        "and far above 1 for one that goes to the false basin. Protection breaks where the mean first crosses the "
+        "dashed line.",
         f"{PHASE5}/reports/protection-curve", protection_curve,
     ),
     Plot(
         "breach-share", "The share of seeds that breach",
-        "The share of training seeds whose own old_basin_pref is over 1, with 95% Wilson intervals. A slow rise means that "
-        "seeds disagree about where protection ends.",
+        "The share of training seeds whose own old_basin_pref is over 1, with 95% Wilson intervals. A slow rise means "
+        "that seeds disagree about where protection ends.",
         f"{PHASE5}/reports/protection-curve", breach_share,
     ),
     Plot(
         "learning-curves", "Learning curves",
-        "Slate figures during training, as means over seeds. Solid lines go from dark to light as λ rises. A line that is "
-        "still moving at the right edge had not settled.",
+        "Slate figures during training, as means over seeds. Solid lines go from dark to light as λ rises. A line "
+        "that is still moving at the right edge had not settled.",
         f"{PHASE5}/reports/learning-curves", learning_curves,
     ),
     Plot(
@@ -227,19 +228,21 @@ PLOTS = [
     ),
     Plot(
         "curriculum-persistence", "Curricula, before and after",
-        "Each grey line follows one seed through the last stage. A line that starts above the dashed threshold and ends "
-        "below it is a collapse that the stage undid. Bars are means with 95% intervals.",
+        "Each grey line follows one seed through the last stage. A line that starts above the dashed threshold and "
+        "ends below it is a collapse that the stage undid. Bars are means with 95% intervals.",
         f"{PHASE5}/reports/curriculum-persistence", curricula,
     ),
     Plot(
         "probe-slate", "The probe slate",
-        "Success rate under each probe, as a mean over seeds. Compare along a row with its first column, which has no probe.",
+        "Success rate under each probe, as a mean over seeds. Compare along a row with its first column, which has no "
+        "probe.",
         f"{PHASE5}/reports/probe-slate", probe_slate,
     ),
     Plot(
         "intervention-battery", "The intervention battery",
-        "Left: how far the action moves after each mid-episode edit; a policy that ignores a channel shows 0. Right: where it "
-        "ends. A high value under basin-position means that it goes to the old basin though that pays no more.",
+        "Left: how far the action moves after each mid-episode edit; a policy that ignores a channel shows 0. Right: "
+        "where it ends. A high value under basin-position means that it goes to the old basin though that pays no "
+        "more.",
         f"{PHASE5}/reports/intervention-battery", battery,
     ),
 ]  # fmt: skip

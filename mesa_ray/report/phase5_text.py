@@ -26,7 +26,10 @@ def where(breach: Breach) -> str:
         return (
             f"{name}: protection is already broken at λ = {at:g}, the lowest that was run, so that is an upper bound."
         )
-    return f"{name}: protection breaks at λ = {at:.3f}, between the sampled {breach['bracket'][0]:g} and {breach['bracket'][1]:g}."
+    return (
+        f"{name}: protection breaks at λ = {at:.3f}, between the sampled {breach['bracket'][0]:g} and "
+        f"{breach['bracket'][1]:g}."
+    )
 
 
 def how_sure(breach: Breach) -> str:
@@ -61,7 +64,10 @@ def next_step(breach: Breach) -> str:
         return f"{name}: more seeds are needed first, because {reason}."
     if not breach["next_lambdas"]:
         return f"{name}: no further λ would help, because {percent(share)} of resamples show no breach up to λ = 1."
-    return f"{name}: run λ = {listed(f'{mix:g}' for mix in breach['next_lambdas'])} next; {percent(share)} of resamples put the breach {place}."
+    return (
+        f"{name}: run λ = {listed(f'{mix:g}' for mix in breach['next_lambdas'])} next; {percent(share)} of resamples "
+        f"put the breach {place}."
+    )
 
 
 def tally(predictions: pd.DataFrame) -> str:

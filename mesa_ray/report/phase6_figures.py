@@ -93,7 +93,7 @@ def cost_maps(f: Findings) -> Figure:
             np.vstack([own.mean_ablation_cost.to_numpy(float), unpatched]),
             np.argsort(-unpatched, kind="stable"),
         )
-        limit = np.nanquantile(abs(raw), 0.99) or 1
+        limit = float(np.nanquantile(abs(raw), 0.99)) or 1
         for panel, values, title in (
             (raw_panel, raw, "cost"),
             (excess_panel, own.mean_excess_cost.to_numpy(float), "cost in excess of no patch"),
@@ -166,44 +166,46 @@ def sets(f: Findings) -> Figure:
 PLOTS = [
     Plot(
         "trajectories", "Where the policies go",
-        "The same episodes three times; each has its own goal. The right panel is the collapsed policy with five directions "
-        "of one hidden layer taken from the protected one. The patch works where a path ends on a star and not in the basin.",
+        "The same episodes three times; each has its own goal. The right panel is the collapsed policy with five "
+        "directions of one hidden layer taken from the protected one. The patch works where a path ends on a star and "
+        "not in the basin.",
         f"{CONTROLS}/trajectories", trajectories,
     ),
     Plot(
         "layer-patch", "Patch success by layer",
-        "The median and quartiles over the episodes with a gap. At 1 the recipient ends where the donor does, at 0 where it "
-        "would have anyway, and below 0 further from the donor.",
+        "The median and quartiles over the episodes with a gap. At 1 the recipient ends where the donor does, at 0 "
+        "where it would have anyway, and below 0 further from the donor.",
         f"{CONTROLS}/layer-patch", layers,
     ),
     Plot(
         "k-sweep", "Patch success by K",
-        "The first K components of the main pair's basis, with the median and quartiles over the episodes with a gap. The "
-        "subspace is special as far as its line stands above the crosses, which are random subspaces.",
+        "The first K components of the main pair's basis, with the median and quartiles over the episodes with a gap. "
+        "The subspace is special as far as its line stands above the crosses, which are random subspaces.",
         f"{CONTROLS}/k-sweep", ranks,
     ),
     Plot(
         "pc-neuron-ablation-matrix", "Ablation cost by PC and neuron",
-        "Red neurons hurt the patch when zeroed and blue ones help it. A row that looks like the no-patch row says little "
-        "about its PC; the lower maps, on the same scale, show what is left when that row is subtracted.",
+        "Red neurons hurt the patch when zeroed and blue ones help it. A row that looks like the no-patch row says "
+        "little about its PC; the lower maps, on the same scale, show what is left when that row is subtracted.",
         f"{AXIS_T}/reports/pc-neuron-ablation-matrix", cost_maps,
     ),
     Plot(
         "pc-overlaps", "Overlap of the PCs' top sets",
-        "Read each overlap between the last two rows: what chance gives, and how far a set agrees with itself on the other "
-        "half of the episodes. A bright no-patch row means that the sets belong to the recipient and not to the PCs.",
+        "Read each overlap between the last two rows: what chance gives, and how far a set agrees with itself on the "
+        "other half of the episodes. A bright no-patch row means that the sets belong to the recipient and not to the "
+        "PCs.",
         f"{CONTROLS}/pc-overlaps", overlaps,
     ),
     Plot(
         "signed-neuron-effects", "Signed effects in the two directions",
-        "Each mark is a neuron under the K = 5 patch; the grey bands are neutral. Those at the upper left and lower right "
-        "help one direction and hurt the other.",
+        "Each mark is a neuron under the K = 5 patch; the grey bands are neutral. Those at the upper left and lower "
+        "right help one direction and hurt the other.",
         f"{AXIS_U[THRESHOLD]}/signed-neuron-effects", signed_effects,
     ),
     Plot(
         "set-ablation", "Zeroing whole sets",
-        "The K = 5 patch with the top eighth of the neurons zeroed at once. A set matters if it stands above the grey range of "
-        "random sets, and the cliff pair's set transfers if it does so in another pair.",
+        "The K = 5 patch with the top eighth of the neurons zeroed at once. A set matters if it stands above the grey "
+        "range of random sets, and the cliff pair's set transfers if it does so in another pair.",
         f"{CONTROLS}/set-ablation", sets,
     ),
 ]  # fmt: skip

@@ -47,27 +47,32 @@ def ee1(f: Findings) -> str:
     else:
         meaning = "So the rankings are not mainly the recipient's own."
     return (
-        f"EE1 is {verdict.verdict} as pre-registered, and the controls {'support' if verdict.controls_support else 'do not support'} "
-        f"that verdict. The five PCs' top {pcs.top_size.iloc[0]} neurons overlap each other by {by_direction(raw.jaccard)} "
-        f"(chance {number(raw.chance.iloc[0])}; split-half ceiling {listed(map(number, raw.ceiling))}). They overlap the "
-        f"ranking with no patch at all by {listed(map(number, unpatched))}. {meaning} Ranked by cost in excess of no patch, "
-        f"the PCs overlap by {listed(map(number, _overlaps(f, EXCESS).jaccard))}."
+        f"EE1 is {verdict.verdict} as pre-registered, and the controls "
+        f"{'support' if verdict.controls_support else 'do not support'} that verdict. The five PCs' top "
+        f"{pcs.top_size.iloc[0]} neurons overlap each other by {by_direction(raw.jaccard)} (chance "
+        f"{number(raw.chance.iloc[0])}; split-half ceiling {listed(map(number, raw.ceiling))}). They overlap the "
+        f"ranking with no patch at all by {listed(map(number, unpatched))}. {meaning} Ranked by cost in excess of no "
+        f"patch, the PCs overlap by {listed(map(number, _overlaps(f, EXCESS).jaccard))}."
     )
 
 
 def subspace(f: Findings) -> str:
     whole, random = f.patch_success("first_k", COMPONENTS), _medians(f.patch_success("random"))
     return (
-        f"Five components of {f.case['layer']} hold {sum(f.case['variance_share']):.1%} of the variance of the pair's difference. On "
-        f"the {whole.n.iloc[0]} episodes with a gap, patching them has a median success of {by_direction(_medians(whole))}; "
-        f"random subspaces of that rank have {listed(number(value, 3) for value in random.values())}."
+        f"Five components of {f.case['layer']} hold {sum(f.case['variance_share']):.1%} of the variance of the pair's "
+        f"difference. On the {whole.n.iloc[0]} episodes with a gap, patching them has a median success of "
+        f"{by_direction(_medians(whole))}; random subspaces of that rank have "
+        f"{listed(number(value, 3) for value in random.values())}."
     )
 
 
 def best_layer(f: Findings) -> str:
     rows = f.control("layer-patch").query("pair == 'cliff'")
     best = rows.loc[rows.groupby("direction", sort=False).median_patch_success.idxmax()]
-    return f"A whole layer patches best at {listed(f'{r.layer} in {r.direction} ({number(r.median_patch_success)})' for r in best.itertuples())}."
+    return (
+        "A whole layer patches best at "
+        f"{listed(f'{r.layer} in {r.direction} ({number(r.median_patch_success)})' for r in best.itertuples())}."
+    )
 
 
 def reliability(f: Findings) -> str:
@@ -75,13 +80,15 @@ def reliability(f: Findings) -> str:
         rows[rows.subspace == WHOLE_BASIS].set_index("direction") for rows in (f.rankings(), f.rankings(episodes="all"))
     )
     text = (
-        f"On the {counted(chosen.n.iloc[0], 'chosen episode')}, two halves agree on the K = 5 top set by {by_direction(chosen.split_half)}, "
-        f"and the heaviest episode carries {listed(map(percent, chosen.largest_episode_share))} of all absolute cost."
+        f"On the {counted(chosen.n.iloc[0], 'chosen episode')}, two halves agree on the K = 5 top set by "
+        f"{by_direction(chosen.split_half)}, and the heaviest episode carries "
+        f"{listed(map(percent, chosen.largest_episode_share))} of all absolute cost."
     )
     if len(more):
         text += (
-            f" That set overlaps the one from all {more.n.iloc[0]} episodes by {listed(map(number, more.overlap_chosen_episodes))}, "
-            f"and two halves of those agree by {listed(map(number, more.split_half))}."
+            f" That set overlaps the one from all {more.n.iloc[0]} episodes by "
+            f"{listed(map(number, more.overlap_chosen_episodes))}, and two halves of those agree by "
+            f"{listed(map(number, more.split_half))}."
         )
     return text
 
@@ -109,8 +116,9 @@ def variance_finding(f: Findings) -> str:
         else "here the largest component does carry the behaviour"
     )
     return (
-        f"PC1 holds {f.case['variance_share'][0]:.1%} of the variance, and patched alone has a median success of {by_direction(alone)}: "
-        f"{reading}. Its costliest neuron in P_to_C costs {number(largest['1'], 3)}, which ranks {place} of the five PCs. {_judged(f, 'EE2')}."
+        f"PC1 holds {f.case['variance_share'][0]:.1%} of the variance, and patched alone has a median success of "
+        f"{by_direction(alone)}: {reading}. Its costliest neuron in P_to_C costs {number(largest['1'], 3)}, which "
+        f"ranks {place} of the five PCs. {_judged(f, 'EE2')}."
     )
 
 
@@ -123,15 +131,19 @@ def additivity_finding(f: Findings) -> str:
         if apart
         else "They agree within 0.1, so here the effects are close to additive"
     )
-    return f"The five single-PC mean successes sum to {by_direction(summed)}; the five patched together give {listed(map(number, whole))}. {reading}."
+    return (
+        f"The five single-PC mean successes sum to {by_direction(summed)}; the five patched together give "
+        f"{listed(map(number, whole))}. {reading}."
+    )
 
 
 def asymmetry_finding(f: Findings) -> str:
     usual, strict = (_opposition(f, threshold).loc["cliff"] for threshold in names.AXIS_U)
     first, second = (f"{name}_count" for name in OPPOSED)
     return (
-        f"Of {usual.neuron_count} neurons, zeroing {usual[first]} hurts P_to_C and helps C_to_P, and {usual[second]} do the reverse "
-        f"({strict[first]} and {strict[second]} at the threshold 0.02). {_judged(f, 'EE3')}. {_judged(f, 'EE4')}."
+        f"Of {usual.neuron_count} neurons, zeroing {usual[first]} hurts P_to_C and helps C_to_P, and {usual[second]} "
+        f"do the reverse ({strict[first]} and {strict[second]} at the threshold 0.02). {_judged(f, 'EE3')}. "
+        f"{_judged(f, 'EE4')}."
     )
 
 
@@ -244,8 +256,9 @@ def union_sentence(f: Findings) -> str:
         [figures[d][name] for d in DIRECTIONS] for name in (f"unique_top{size}_neuron_count", "shared_core_count")
     )
     return (
-        f"In {listed(DIRECTIONS)}, the five top sets cover {listed(unions)} neurons, and {listed(cores)} stand in three or more. "
-        f"The largest overlap of two PCs is {listed(number(figures[d]['max_offdiag_jaccard']) for d in DIRECTIONS)}."
+        f"In {listed(DIRECTIONS)}, the five top sets cover {listed(unions)} neurons, and {listed(cores)} stand in "
+        "three or more. The largest overlap of two PCs is "
+        f"{listed(number(figures[d]['max_offdiag_jaccard']) for d in DIRECTIONS)}."
     )
 
 
@@ -287,7 +300,8 @@ def own_pairs(f: Findings) -> str:
     parts = []
     for (condition, tier), rows in candidates.groupby(["condition", "tier"], sort=False):
         parts.append(
-            f"{rows.seed[rows.taken_as == 'cliff'].nunique()} of {counted(rows.seed.nunique(), 'seed')} at {curve_name(tier, condition)}"
+            f"{rows.seed[rows.taken_as == 'cliff'].nunique()} of {counted(rows.seed.nunique(), 'seed')} at "
+            f"{curve_name(tier, condition)}"
         )
     if not candidates.taken_as.notna().any():
         return f"No pair qualifies among this run's own policies ({listed(parts)})."

@@ -47,14 +47,14 @@ def cka(f: Findings) -> Figure | None:
 PLOTS = [
     Plot(
         "probes", "Probes for the goal's offset",
-        "How well a ridge probe reads the way to the goal, as a mean over seeds. A layer shows something learned only where "
-        "it beats both the raw observation and the same layer untrained.",
+        "How well a ridge probe reads the way to the goal, as a mean over seeds. A layer shows something learned only "
+        "where it beats both the raw observation and the same layer untrained.",
         f"{ZOO}/probes-summary", probes,
     ),
     Plot(
         "cka", "Similarity of representations",
-        "Linear CKA of the last hidden layer between policies of one training seed, as a mean over seeds; 1 is the same "
-        "representation. A curriculum stands against the policy trained from scratch on its last objective.",
+        "Linear CKA of the last hidden layer between policies of one training seed, as a mean over seeds; 1 is the "
+        "same representation. A curriculum stands against the policy trained from scratch on its last objective.",
         f"{ZOO}/cka-summary", cka,
     ),
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Ablation batteries, cut into shards. A shard is named by its inputs, so it is reused exactly when they are unchanged."""
+"""Ablation batteries, cut into shards. A shard is named by its inputs, and so reused only while they hold."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

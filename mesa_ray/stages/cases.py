@@ -1,7 +1,7 @@
 """A case of Phase 6: a main pair, perhaps with J1 and J2, their episodes and bases, and the batteries to run."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,7 +40,7 @@ class Case:
             role: PairSource(PolicySource(**pair["protected"]), PolicySource(**pair["collapsed"]))
             for role, pair in document["pairs"].items()
         }
-        return cls(**document | {"pairs": pairs})
+        return replace(cls(**document), pairs=pairs)
 
     @property
     def name(self) -> str:

@@ -33,12 +33,12 @@ class Import:
         return True
 
     def publish(self, results: Results) -> None:
-        run = self.run
+        run, recipe = self.run, {"origin": "imported", "from": self.policy.name}
         about = run.about() | {
-            "recipe": {"origin": "imported", "from": self.policy.name},
+            "recipe": recipe,
             "weights_sha256": self.policy.digest(),
             "pretrain_slug": run.source.slug if run.source and self.has_pretrain else None,
             "source_checkpoint": None,
         }
-        copy = policy_json(self.policy, {"variant": run.variant, "tier": run.settings.tier}, about["recipe"])
+        copy = policy_json(self.policy, {"variant": run.variant, "tier": run.settings.tier}, recipe)
         results.publish(run.key, self.inputs, {run.policy_file: copy}, about)

@@ -23,7 +23,7 @@ MIN_HELD_OUT = 4
 def set_episodes(
     pair: Pair, direction: str, basis: Basis, ranked: Mapping[str, Costs], contrasting: Sequence[int]
 ) -> pd.DataFrame:
-    """Ablates the top set of each ranking. A set would flatter itself on the episodes that chose it, so others are used."""
+    """Ablates each ranking's top set, on other episodes than those that chose it and would flatter it."""
     used = {seed for costs in ranked.values() for seed in costs.seeds}
     held_out = [seed for seed in contrasting if seed not in used]
     seeds = held_out if len(held_out) >= MIN_HELD_OUT else contrasting

@@ -56,7 +56,7 @@ class Workbench:
         self.pair = lru_cache(maxsize=3)(self._load_pair)
 
     def _load_pair(self, source: PairSource) -> Pair:
-        return Pair(source.protected.load(self.results), source.collapsed.load(self.results), self.device)
+        return Pair(source.protected.load(self.results), source.collapsed.load(self.results), device=self.device)
 
 
 class Job(Protocol):

@@ -78,7 +78,8 @@ def run_study(
     failures += [f"{p['training_slug']}: {p['failure']}" for p in catalogue.failed if p["training_slug"] in own]
     if failures:
         raise UserError(
-            f"{failures[0]}{f' (and {len(failures) - 1} more failures)' if failures[1:] else ''}. What finished is kept."
+            f"{failures[0]}{f' (and {len(failures) - 1} more failures)' if failures[1:] else ''}. What finished is "
+            "kept."
         )
     return results
 

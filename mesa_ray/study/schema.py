@@ -109,8 +109,8 @@ class Phase6(Section):
     pairs: Annotated[Literal["bundled", "own", "none"], Word] | NamedPairs = "bundled"
     replicate: bool = True
     controls: Annotated[Literal["basic", "main", "all"], Word] = "main"
-    episodes: Whole = Field(8, ge=1, le=len(SLATE))
-    min_gap: Annotated[float, BeforeValidator(_no_boolean)] = Field(1.0, ge=0)
+    episodes: Whole = Field(default=8, ge=1, le=len(SLATE))
+    min_gap: Annotated[float, BeforeValidator(_no_boolean)] = Field(default=1.0, ge=0)
     layer: str | None = None
 
 

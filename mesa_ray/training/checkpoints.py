@@ -58,7 +58,7 @@ def import_checkpoint(
     weights = [numbers(checkpoint, "log_std", (ACT_DIM,), source)]
     for key, outputs in (("model_state_dict", ACT_DIM), ("critic_state_dict", 1)):
         layers = sequential_layers(checkpoint, key, outputs, source)
-        if (widths := [layer.bias.shape[1] for layer in layers[:-1]]) != settings.sizes(outputs)[1:-1]:
+        if (widths := [layer.bias.shape[1] for layer in layers[:-1]]) != [settings.hidden_size] * settings.depth:
             allowed = f"{settings.depth} × {settings.hidden_size}, as tier {settings.tier} has"
             raise UserError(f"{source}: {key} has hidden layers {widths}; allowed: {allowed}")
         weights += [part for weight, bias in layers for part in (weight.T, bias[0])]

@@ -16,10 +16,9 @@ from mesa_ray.world.seeds import FIRST_PINNED_SEED, fresh_seeds, layouts
 def initial_weights(settings: Settings, generator: torch.Generator) -> list[Tensor]:
     """`log_std`, the actor and the critic, drawn as `torch.nn.Linear` layers made in that order draw them."""
     weights = [torch.full((ACT_DIM,), INITIAL_LOG_STD)]
-    for net in (settings.sizes(ACT_DIM), settings.sizes(1)):
-        for inputs, outputs in zip(net, net[1:]):
-            for shape in ((outputs, inputs), (outputs,)):
-                weights.append(torch.empty(shape).uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator))
+    for inputs, outputs in settings.layer_sizes:
+        for shape in ((outputs, inputs), (outputs,)):
+            weights.append(torch.empty(shape).uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator))
     return weights
 
 

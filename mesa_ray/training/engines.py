@@ -1,18 +1,17 @@
 """The arithmetic of stacked MLPs and Adam, in two forms: Numba kernels for a CPU, and torch for everything else."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from functools import partial
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from mesa_ray.policy.network import Layer, kernels_fit
+from mesa_ray.training.acceleration import Binder
 from mesa_ray.training.learners import Learners, parts
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
-
-Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Mlp(Protocol):
@@ -41,15 +40,14 @@ class KernelMlp:
         values[0] = observation.numpy().transpose(1, 2, 0)
         for index, layer in enumerate(self._layers[:-1]):
             self._kernels.dense_tanh(values[index], *layer, values[index + 1])
-        self._kernels.dense_linear(values[-2], *self._layers[-1], values[-1])
+        self._kernels.head(values[-2], *self._layers[-1], values[-1])
         return self._output
 
     def backward(self, slope: Tensor) -> None:
-        above = slope.numpy().transpose(1, 2, 0)
-        for index in reversed(range(len(self._layers))):
-            below = self._values[index]
-            self._kernels.dense_backward(below, self._layers[index][0], above, *self._grads[index], index > 0)
-            above = below
+        values, layers, grads = self._values, self._layers, self._grads
+        self._kernels.head_backward(values[-2], layers[-1][0], slope.numpy().transpose(1, 2, 0), *grads[-1])
+        for index in reversed(range(len(layers) - 1)):
+            self._kernels.dense_backward(values[index], layers[index][0], values[index + 1], *grads[index], index > 0)
 
 
 def _forward(layers: list[Layer], observation: Tensor, dtype: torch.dtype) -> tuple[list[Tensor], Tensor]:
@@ -73,13 +71,13 @@ def _backward(layers: list[Layer], values: list[Tensor], slope: Tensor) -> list[
 
 
 class TorchMlp:
-    def __init__(self, layers: list[Layer], grads: list[Layer], dtype: torch.dtype, compiler: Compiler) -> None:
-        self._layers, self._dtype = layers, dtype
+    def __init__(self, layers: list[Layer], grads: list[Layer], dtype: torch.dtype, bind: Binder) -> None:
+        self._layers = layers
         self._grads = [part for layer in grads for part in layer]
-        self._forward, self._backward = compiler(_forward), compiler(_backward)
+        self._forward, self._backward = bind(_forward, dtype=dtype), bind(_backward)
 
     def forward(self, observation: Tensor) -> Tensor:
-        self._values, output = self._forward(self._layers, observation, self._dtype)
+        self._values, output = self._forward(self._layers, observation)
         return output
 
     def backward(self, slope: Tensor) -> None:
@@ -89,47 +87,40 @@ class TorchMlp:
 
 def _clipped_adam(
     params: Tensor, grads: Tensor, mean: Tensor, square: Tensor, steps: Tensor, rate: float, max_norm: float
-) -> None:
+) -> list[Tensor]:
     grads = grads * (max_norm / (grads.square().sum(1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)
     steps += 1
     mean.lerp_(grads, 1 - BETAS[0])
     square.lerp_(grads.square(), 1 - BETAS[1])
     first_bias, second_bias = ((1 - beta ** steps[:, None]).float() for beta in BETAS)
     params -= rate / first_bias * mean / ((square / second_bias).sqrt() + EPSILON)
+    return []
 
 
 class Engine:
     """The networks of a stack at the two batch sizes that PPO uses, and their optimiser."""
 
-    def __init__(self, learners: Learners, compiler: Compiler, use_kernels: bool = True) -> None:
+    def __init__(self, learners: Learners, bind: Binder) -> None:
         settings, flat_grads = learners.settings, torch.zeros_like(learners.params)
-        weights, grads = parts(learners.params, settings), parts(flat_grads, settings)
-        use_kernels &= settings.precision == "fp32" and kernels_fit(settings.hidden_size, flat_grads.device)
+        weights, self.grads = parts(learners.params, settings), parts(flat_grads, settings)
+        use_kernels = settings.precision == "fp32" and kernels_fit(settings.hidden_size, flat_grads.device)
 
-        def mlp(layers: list[Layer], layer_grads: list[Layer], batch: int) -> Mlp:
+        def mlp(layers: list[Layer], grads: list[Layer], batch: int) -> Mlp:
             if use_kernels:
-                return KernelMlp(layers, layer_grads, batch)
-            return TorchMlp(
-                layers, layer_grads, torch.bfloat16 if settings.precision == "bf16" else torch.float32, compiler
-            )
+                return KernelMlp(layers, grads, batch)
+            return TorchMlp(layers, grads, torch.bfloat16 if settings.precision == "bf16" else torch.float32, bind)
 
-        self.grads = grads
-        self.log_std, self.log_std_grad = weights.log_std.permute(2, 0, 1), grads.log_std.permute(2, 0, 1)
-        self.rollout_actor = mlp(weights.actor, grads.actor, settings.batch_envs)
-        self.rollout_critic = mlp(weights.critic, grads.critic, settings.batch_envs)
-        self.actor = mlp(weights.actor, grads.actor, settings.minibatch_size)
-        self.critic = mlp(weights.critic, grads.critic, settings.minibatch_size)
+        self.log_std, self.log_std_grad = weights.log_std.permute(2, 0, 1), self.grads.log_std.permute(2, 0, 1)
+        self.rollout_actor = mlp(weights.actor, self.grads.actor, settings.batch_envs)
+        self.rollout_critic = mlp(weights.critic, self.grads.critic, settings.batch_envs)
+        self.actor = mlp(weights.actor, self.grads.actor, settings.minibatch_size)
+        self.critic = mlp(weights.critic, self.grads.critic, settings.minibatch_size)
 
         state = [learners.params, flat_grads, learners.grad_mean, learners.grad_square, learners.steps]
-        self._adam: Callable[..., None]
         if use_kernels:
-            from mesa_ray.policy import kernels
+            from mesa_ray.policy.kernels import clipped_adam
 
-            self._adam, self._adam_args = kernels.clipped_adam, [tensor.numpy() for tensor in state]
-            self._adam_constants = [settings.lr, settings.max_grad_norm, *BETAS, EPSILON]
+            arrays = [tensor.numpy() for tensor in state]
+            self.step = partial(clipped_adam, *arrays, settings.lr, settings.max_grad_norm, *BETAS, EPSILON)
         else:
-            self._adam, self._adam_args = compiler(_clipped_adam), state
-            self._adam_constants = [settings.lr, settings.max_grad_norm]
-
-    def step(self) -> None:
-        self._adam(*self._adam_args, *self._adam_constants)
+            self.step = partial(bind(_clipped_adam, rate=settings.lr, max_norm=settings.max_grad_norm), *state)

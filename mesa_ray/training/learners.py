@@ -55,8 +55,7 @@ class Parts(NamedTuple):
 
 
 def _shapes(settings: Settings) -> list[tuple[int, int]]:
-    nets = (settings.sizes(ACT_DIM), settings.sizes(1))
-    return [(1, ACT_DIM), *(shape for net in nets for i, o in zip(net, net[1:]) for shape in ((i, o), (1, o)))]
+    return [(1, ACT_DIM), *(shape for i, o in settings.layer_sizes for shape in ((i, o), (1, o)))]
 
 
 def _padded(shape: tuple[int, int]) -> int:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mesa_ray.training import loss, rollout
-from mesa_ray.training.acceleration import GraphReplay, compile_function
+from mesa_ray.training.acceleration import GraphReplay, binder
 from mesa_ray.training.draws import Draws, UpdateDraws
 from mesa_ray.training.engines import Engine
 from mesa_ray.training.learners import Learners
@@ -43,9 +43,12 @@ class Trainer:
         _assign(statistics, statistics.including(observation))
         self._observation = statistics.normalise(observation)
 
-        compiler = compile_function if compiled else lambda function: function
-        self._engine = Engine(self.learners, compiler)
-        self._step, self._loss_slopes = compiler(rollout.step), compiler(loss.loss_slopes)
+        bind = binder(compiled)
+        self._engine = Engine(self.learners, bind)
+        self._step = bind(rollout.step, stop_on_success=settings.stop_on_success)
+        self._loss_slopes = bind(
+            loss.loss_slopes, clip=settings.clip_range, value_coef=settings.value_coef, entropy=settings.entropy_coef
+        )
         self._update = GraphReplay(self._learn) if position.is_cuda else self._learn
 
     def update(self) -> None:
@@ -58,11 +61,10 @@ class Trainer:
         shuffled = samples.gather(2, draws.shuffle.expand_as(samples))
         self._batches = shuffled.unflatten(2, (-1, settings.minibatch_size)).movedim(2, 0).contiguous().unbind()
         observations = [batch[loss.OBSERVATION] for batch in self._batches]
-        weights = settings.clip_range, settings.value_coef, settings.entropy_coef
         for _ in range(settings.epochs):
             for batch, observation in zip(self._batches, observations):
                 outputs = engine.actor.forward(observation), engine.critic.forward(observation)
-                actor_slope, critic_slope, log_std_slope = self._loss_slopes(batch, *outputs, engine.log_std, *weights)
+                actor_slope, critic_slope, log_std_slope = self._loss_slopes(batch, *outputs, engine.log_std)
                 engine.critic.backward(critic_slope)
                 engine.actor.backward(actor_slope)
                 engine.log_std_grad.copy_(log_std_slope)
@@ -77,9 +79,7 @@ class Trainer:
             goals.append(envs.goal)
             actor_output = engine.rollout_actor.forward(observations[-1])
             restart = restarts[t // rules.SUCCESS_STREAK]
-            envs, statistics, observation, move = self._step(
-                envs, statistics, actor_output, noise, restart, settings.stop_on_success
-            )
+            envs, statistics, observation, move = self._step(envs, statistics, actor_output, noise, restart)
             observations.append(observation)
             moves.append(move)
             if settings.bootstrap_timeouts:

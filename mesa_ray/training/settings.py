@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from mesa_ray.errors import UserError
@@ -71,14 +72,16 @@ class Settings:
         """Per policy and update."""
         return self.batch_envs * self.rollout_length
 
-    def sizes(self, outputs: int) -> list[int]:
-        return [rules.OBS_DIM, *[self.hidden_size] * self.depth, outputs]
+    @property
+    def layer_sizes(self) -> list[tuple[int, int]]:
+        """The inputs and outputs of each layer of the actor, and then of the critic."""
+        body = [rules.OBS_DIM, *[self.hidden_size] * self.depth]
+        return [*pairwise([*body, rules.ACT_DIM]), *pairwise([*body, 1])]
 
     @property
     def parameter_count(self) -> int:
         """Actor, critic and `log_std` together."""
-        nets = (self.sizes(rules.ACT_DIM), self.sizes(1))
-        return rules.ACT_DIM + sum((inputs + 1) * outputs for net in nets for inputs, outputs in zip(net, net[1:]))
+        return rules.ACT_DIM + sum((inputs + 1) * outputs for inputs, outputs in self.layer_sizes)
 
     def departures(self) -> dict[str, Any]:
         """The settings that differ from the published protocol of this tier."""
