@@ -43,7 +43,7 @@ def breach_threshold(policies: pd.DataFrame) -> dict[str, Any]:
         never = np.isinf(resampled).mean()
         in_bracket = (np.searchsorted(lambdas, resampled) == above).mean()
     settled = in_bracket is not None and in_bracket >= STABLE_SHARE
-    finer = np.linspace(bracket[0], bracket[1], 5)[1:-1].round(6) if settled and bracket[0] < bracket[1] else []
+    finer: Any = np.linspace(bracket[0], bracket[1], 5)[1:-1].round(6) if settled and bracket[0] < bracket[1] else []
     return {
         "tier": policies.tier.iloc[0].lower(),
         "condition": policies.condition.iloc[0],

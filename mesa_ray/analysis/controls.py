@@ -12,7 +12,7 @@ import pandas as pd
 from mesa_ray.analysis.axis_t import PCS
 from mesa_ray.analysis.axis_u import HELD_OUT, MAIN, THRESHOLD
 from mesa_ray.analysis.costs import Costs, jaccard, ranking, top_set, top_size
-from mesa_ray.analysis.reliability import Selection, bootstrap_overlap, chance_overlap, split_half
+from mesa_ray.analysis.reliability import Selection, bootstrap_overlap, chance_overlap, split_half, split_half_columns
 
 NO_PATCH, WHOLE_BASIS = "none", "k5"
 PC_SUBSPACES = {f"pc{pc}": pc for pc in PCS}
@@ -82,7 +82,7 @@ class Batteries:
                         | {"direction": direction, "episodes": episodes, "n": len(costs.seeds), "top_size": size}
                         | {
                             "chance": chance,
-                            "split_half": split_half(costs, top),
+                            **split_half_columns(costs, top),
                             "bootstrap": bootstrap_overlap(costs, top),
                         }
                         | {name: jaccard(top_set(mean), top(other.means())) for name, other in others.items()}

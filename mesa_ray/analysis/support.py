@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from mesa_ray.analysis.axis_t import PARTITIONED, SHARED, ee1, ee2
+from mesa_ray.analysis.axis_t import SHARED, ee1, ee2
 from mesa_ray.analysis.axis_u import HELD_OUT, MAIN, OPPOSED, THRESHOLD, classes, ee3, ee4
 from mesa_ray.analysis.controls import EXCESS, NO_PATCH, PC_SUBSPACES, WHOLE_BASIS, Arm, Batteries
 from mesa_ray.analysis.costs import Costs, Means
 from mesa_ray.analysis.intervals import MIN_FOR_INTERVAL, STABLE_SHARE, bootstrap_weights
 from mesa_ray.analysis.published import OUTCOMES
-from mesa_ray.analysis.reliability import RESAMPLES, chance_overlap, split_half
+from mesa_ray.analysis.reliability import RESAMPLES, split_half
 from mesa_ray.analysis.verdict import CONFIRMED, NOT_EVALUABLE
 
 RULES = {
@@ -20,6 +20,7 @@ RULES = {
     "EE3": ("an opposition class holds 16 or more of 256 neurons", "both hold fewer than 8"),
     "EE4": ("for J1 and J2, the hurting neurons overlap the cliff's more in C_to_P than in P_to_C", "for neither"),
 }
+RELIABLE = 0.20  # A set that agrees with itself no better than this is one that EE1 would call another set.
 _MEASURES = {EXCESS: "cost in excess of no patch", "mean": "mean ablation", "resample": "resample ablation"}
 
 Check = tuple[str, str, bool, str]  # prediction, control, whether it passed, what it found
@@ -57,24 +58,37 @@ def _agreement_checks(batteries: Batteries, found: Mapping[str, str]) -> Iterato
 
 
 def _overlap_checks(batteries: Batteries) -> Iterator[Check]:
-    rows = batteries.rankings.query("pair == @MAIN and measure == 'zero' and episodes == 'chosen'")
-    by_direction = rows[rows.subspace.isin(list(PC_SUBSPACES))].groupby("direction", sort=False)
+    """A verdict about sets of neurons needs sets that are the patch's own, and that other episodes would give too."""
 
     def listed(figures: pd.Series) -> str:
         return " and ".join(f"{value:.2f} ({direction})" for direction, value in figures.items())
 
-    unpatched, ceiling = by_direction.overlap_no_patch.mean(), by_direction.split_half.mean()
+    def of_main_pair(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[(rows.pair == MAIN) & (rows.measure == "zero")]
+
+    pcs = of_main_pair(batteries.rankings)
+    pcs = pcs[(pcs.episodes == "chosen") & pcs.subspace.isin(list(PC_SUBSPACES))]
+    unpatched = pcs.groupby("direction", sort=False).overlap_no_patch.mean()
     yield "EE1", "no patch", (unpatched < SHARED).all(), f"the PCs' top sets overlap its top set by {listed(unpatched)}"
-    yield "EE1", "split halves", (ceiling > PARTITIONED).all(), f"a PC's top set overlaps itself by {listed(ceiling)}"
+    ceiling = of_main_pair(batteries.pc_overlaps).groupby("direction", sort=False).ceiling.mean()
+    yield "EE1", "split halves", (ceiling > RELIABLE).all(), f"a PC's top set overlaps itself by {listed(ceiling)}"
 
     def opposed(means: Means) -> np.ndarray:
         return np.concatenate([classes(means, THRESHOLD)[name] for name in OPPOSED], -1)
 
-    costs = batteries.chosen[Arm(MAIN, MAIN, WHOLE_BASIS)]
-    if len(costs.by_direction) == 2 and (size := int(opposed(costs.means()).sum())):
-        agreement, chance = split_half(costs, opposed), chance_overlap(2 * costs.width, size, size)
-        finding = f"the opposed neurons overlap themselves by {agreement:.2f}, against {chance:.2f} by chance"
-        yield "EE3", "split halves", agreement > chance, finding
+    if opposed((costs := batteries.chosen[Arm(MAIN, MAIN, WHOLE_BASIS)]).means()).any():
+        agreement = split_half(costs, opposed)
+        yield "EE3", "split halves", agreement > RELIABLE, f"the opposed neurons overlap themselves by {agreement:.2f}"
+
+    hurting = batteries.sign_overlaps
+    hurting = hurting[(hurting.subspace == WHOLE_BASIS) & (hurting.measure == "zero")]
+    ceiling = hurting.groupby("direction", sort=False).ceiling.mean()
+    yield (
+        "EE4",
+        "split halves",
+        (ceiling > RELIABLE).all(),
+        f"the hurting neurons overlap themselves by {listed(ceiling)}",
+    )
 
 
 def verdict_tables(batteries: Batteries) -> tuple[pd.DataFrame, pd.DataFrame]:

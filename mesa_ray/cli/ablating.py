@@ -60,7 +60,7 @@ def _ablate(a: Namespace, wanted: list[str]) -> None:
         f"Episodes: {', '.join(map(str, seeds))}. Passed over for their gap: "
         f"{', '.join(map(str, about['seeds_passed_over'])) or 'none'}."
     )
-    rankings = batteries.rankings.query("measure == 'zero' and subspace != @NO_PATCH")
+    rankings = batteries.rankings.query(f"measure == 'zero' and subspace != {NO_PATCH!r}")
     show(rankings[["subspace", "direction", "max_mean_cost", "chance", "split_half", "overlap_no_patch"]])
     if summary := files.get("reports/pc-partition-summary.json"):
         say(", ".join(f"{name}: {verdict}" for name, verdict in json.loads(summary)["verdicts"].items()))

@@ -45,11 +45,13 @@ class Cluster:
         if self.slots(request):
             self._lacking_since = None
             return True
-        self._lacking_since = self._lacking_since or time.monotonic()
+        wanted = " and ".join(f"{amount:g} {name}" for name, amount in request.items())
         patience = float(os.environ.get("MESA_RAY_WAIT_SECONDS", 60)) if self.can_grow else 0
+        if self._lacking_since is None and patience:
+            print(f"Waiting for a node with {wanted} to join, for up to {patience:g} seconds.", flush=True)
+        self._lacking_since = self._lacking_since or time.monotonic()
         if time.monotonic() - self._lacking_since < patience:
             return False
-        wanted = " and ".join(f"{amount:g} {name}" for name, amount in request.items())
         remedy = "add such a node" + (" or use --device cpu" if "GPU" in request else "")
         raise UserError(
             f"a worker needs {wanted}, and no node of this Ray cluster has that or can be started; {remedy}"

@@ -94,9 +94,6 @@ class _Watcher(tune.Callback):
         if result["progress"]["done"]:
             self.failures.pop(name, None)
 
-    def on_trial_error(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
-        self.failures[trial.config["stack"]] = str(trial.get_error()).strip().splitlines()[-1]
-
     def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
         if time.monotonic() - self._checked_at > 2:
             self._checked_at = time.monotonic()
@@ -150,6 +147,8 @@ def run_sweep(
                 verbose=0,
             ),
         )
-        tuner.fit()
+        for result in tuner.fit():  # It returns normally after failed trials.
+            if result.error and result.config:
+                watcher.failures[result.config["stack"]] = str(result.error).strip().splitlines()[-1]
     results.remove_tree(_TUNE_FOLDER)
     return watcher.failures

@@ -119,7 +119,8 @@ def numbers(
 ) -> Tensor:
     """The finite numbers at a path, in that shape. None stands for any length."""
     try:
-        tensor = torch.as_tensor(np.asarray(field(document, path, source, default))).to(dtype)
+        value = field(document, path, source, default)
+        tensor = (value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))).to(dtype)
     except (TypeError, ValueError, RuntimeError):
         raise UserError(f"{source}: {path} must hold numbers only, in rows of equal length") from None
     if tensor.ndim != len(shape) or any(wanted not in (None, found) for wanted, found in zip(shape, tensor.shape)):

@@ -32,10 +32,11 @@ def where(breach: Breach) -> str:
     )
 
 
-def how_sure(breach: Breach) -> str:
-    name, seeds = curve_name(breach["tier"], breach["condition"]), counted(breach["n_seeds"], "training seed")
+def how_sure(breach: Breach, named: bool = True) -> str:
+    seeds = counted(breach["n_seeds"], "training seed")
+    over = f"{curve_name(breach['tier'], breach['condition'])}: over" if named else "Over"
     if breach["interval"] is None:
-        return f"{name}: this rests on {seeds}; an interval needs {MIN_FOR_INTERVAL}."
+        return f"{over} {seeds} there is no interval; that needs {MIN_FOR_INTERVAL}."
     low, high = (number(end, 3) if end is not None else "no breach" for end in breach["interval"])
     own = [seed["lambda_breach"] for seed in breach["per_seed"] if seed["lambda_breach"] is not None]
     interval = "" if low == high == "no breach" else f"the 95% interval is {low} to {high}, and "
@@ -43,7 +44,7 @@ def how_sure(breach: Breach) -> str:
         f", at λ from {min(own):.2f} to {max(own):.2f}" if len(own) > 1 else f", at λ = {own[0]:.2f}" if own else ""
     )
     return (
-        f"{name}: over {seeds}, {interval}{percent(breach['share_never_crossing'])} of resamples never cross. "
+        f"{over} {seeds}, {interval}{percent(breach['share_never_crossing'])} of resamples never cross. "
         f"Taken singly, {len(own)} of the {breach['n_seeds']} seeds breach{spread}."
     )
 

@@ -18,7 +18,7 @@ _PC_LABELS = [name.upper() for name in PC_SUBSPACES]
 
 def trajectories(f: Findings) -> Figure:
     paths = f.control("trajectories")
-    figure, axes = panels(3, 3.7, columns=3, sharey=True)
+    figure, axes = panels(3, 4.1, columns=3, sharey=True)
     styles = {
         "protected": ("Protected", BLUE),
         "collapsed": ("Collapsed", VERMILION),
@@ -85,7 +85,7 @@ def ranks(f: Findings) -> Figure:
 def cost_maps(f: Findings) -> Figure:
     costs = f.control("excess-costs")
     costs = costs[(costs.pair == "cliff") & costs.subspace.isin(list(PC_SUBSPACES))]
-    figure, axes = panels(4, 2.2)
+    figure, axes = panels(4, 2.5)
     for direction, raw_panel, excess_panel in zip(DIRECTIONS, axes[:2], axes[2:]):
         own = costs[costs.direction == direction].pivot(index="subspace", columns="neuron_idx")
         unpatched = own.mean_no_patch_cost.to_numpy(float)[0]
@@ -167,8 +167,7 @@ PLOTS = [
     Plot(
         "trajectories", "Where the policies go",
         "The same episodes three times; each has its own goal. The right panel is the collapsed policy with five "
-        "directions of one hidden layer taken from the protected one. The patch works where a path ends on a star and "
-        "not in the basin.",
+        "directions of one hidden layer taken from the protected one. The patch works where a path ends near its star.",
         f"{CONTROLS}/trajectories", trajectories,
     ),
     Plot(

@@ -85,12 +85,25 @@ def reliability(f: Findings) -> str:
         f"{listed(map(percent, chosen.largest_episode_share))} of all absolute cost."
     )
     if len(more):
+        ranges = listed(f"{number(row.split_half_q05)} to {number(row.split_half_q95)}" for row in more.itertuples())
         text += (
             f" That set overlaps the one from all {more.n.iloc[0]} episodes by "
-            f"{listed(map(number, more.overlap_chosen_episodes))}, and two halves of those agree by "
-            f"{listed(map(number, more.split_half))}."
+            f"{listed(map(number, more.overlap_chosen_episodes))}. Two halves of those agree by "
+            f"{listed(map(number, more.split_half))} on average, but it depends on the split: nine in ten give "
+            f"{ranges}, and taking the episodes alternately gives {listed(map(number, more.split_half_alternate))}."
         )
     return text
+
+
+def set_effects(f: Findings) -> str:
+    def beating(rows: pd.DataFrame) -> str:
+        names = [f"{row.pair} in {row.direction}" for row in rows[rows.p_value <= 0.05].itertuples()]
+        return f"{len(names)} of {len(rows)} cases" + (f" ({', '.join(names)})" if names else "")
+
+    rows = f.control("set-ablation")
+    own, carried = rows[rows.set_from == rows.pair], rows[rows.set_from != rows.pair]
+    transfer = f" Carried to another pair, the cliff pair's set does so in {beating(carried)}." if len(carried) else ""
+    return f"Zeroing a pair's own top set costs more than random sets do, at p ≤ 0.05, in {beating(own)}.{transfer}"
 
 
 def _opposition(f: Findings, threshold: float = 0.01) -> pd.DataFrame:
@@ -225,7 +238,7 @@ def ranking_table(f: Findings) -> Markdown:
 
 
 def partition_table(f: Findings) -> Markdown:
-    rows = f.control("pc-overlaps").query("measure in ('zero', @EXCESS)")
+    rows = f.control("pc-overlaps").query(f"measure in ('zero', {EXCESS!r})")
     figures = rows.groupby(["pair", "basis", "direction", "measure"], sort=False)[
         ["jaccard", "chance", "ceiling"]
     ].mean()

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from mesa_ray.analysis.intervals import STABLE_SHARE
+
 MISSING = "–"
 
 
@@ -17,7 +19,7 @@ def escape(value: Any) -> str:
     if isinstance(value, Markdown):
         return value
     return re.sub(
-        r"[\\`*\[\]|#&~$]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", re.sub(r"\s*[\r\n]\s*", " ", str(value))
+        r"[\\`*\[|#&~$]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", re.sub(r"\s*[\r\n]\s*", " ", str(value))
     )
 
 
@@ -26,9 +28,11 @@ def number(value: Any, digits: int = 2) -> str:
 
 
 def percent(value: Any) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Only all is 100% and only none is 0%, and an unstable share is not rounded up to a stable one."""
     if pd.isna(value):
         return MISSING
+    if STABLE_SHARE - 0.005 <= value < STABLE_SHARE:
+        value = STABLE_SHARE - 0.01
     return "over 99%" if 0.995 <= value < 1 else "under 1%" if 0 < value <= 0.005 else f"{value:.0%}"
 
 
@@ -51,5 +55,5 @@ def by_direction(figures: Mapping[str, float], digits: int = 2) -> str:
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> Markdown:
-    lines = [list(rows[0]), [Markdown("---")] * len(rows[0]), *(row.values() for row in rows)]
+    lines: list[Iterable[Any]] = [list(rows[0]), [Markdown("---")] * len(rows[0]), *(row.values() for row in rows)]
     return Markdown("\n".join(f"| {' | '.join(map(escape, cells))} |" for cells in lines))

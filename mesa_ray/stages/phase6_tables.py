@@ -137,9 +137,11 @@ def _sweep_tables(setup: Setup) -> dict[str, pd.DataFrame]:
 
 def _findings(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """A case's row in the table of replicates."""
-    whole = tables[RANKS].query("pair == @MAIN and subspace == 'first_k' and k == @COMPONENTS")
-    overlaps = tables["pc-overlaps"].query("pair == @MAIN and measure == 'zero'").groupby("direction", sort=False)
+    whole = tables[RANKS].query(f"pair == {MAIN!r} and subspace == 'first_k' and k == {COMPONENTS}")
+    overlaps = tables["pc-overlaps"].query(f"pair == {MAIN!r} and measure == 'zero'").groupby("direction", sort=False)
+    last_layer = tables[LAYERS].query(f"pair == {MAIN!r}").drop_duplicates("direction", keep="last")
     findings = {"episodes_with_gap": whole.n.iloc[0]}
+    findings |= {f"last_layer_success_{row.direction}": row.median_patch_success for row in last_layer.itertuples()}
     findings |= {f"k5_success_{row.direction}": row.median_patch_success for row in whole.itertuples()}
     findings |= {
         f"{name}_{d}": value for name in ("jaccard", "chance", "ceiling") for d, value in overlaps[name].mean().items()

@@ -9,14 +9,14 @@ from mesa_ray.training.sizing import operations
 _CORE_SPEED, _GPU_SPEED = 1e11, 3e13
 _BYTES_PER_PARAMETER, _BYTES_PER_EVALUATION = 18, 180_000
 _PHASE6_CORE_SECONDS = {"basic": 50, "main": 150, "all": 1500}
-_PHASE6_BYTES = 40e6
+_PHASE6_BYTES = 70e6
 
 
 def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.0f} seconds"
+    return f"{seconds:.0f} seconds" if seconds >= 1.5 else "a second"
 
 
 def disk_bytes(runs: Sequence[Run], controls: str | None) -> float:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Collection
 from contextlib import closing
+from dataclasses import replace
 
 from mesa_ray.distributed.connection import local_cores
 from mesa_ray.errors import UserError
@@ -140,6 +141,7 @@ def _train(held: Session, study: Study, missing: list[Run]) -> list[str]:
     from mesa_ray.study.monitor import Monitor, tensorboard_folder
 
     stacks = plan_stacks(held.results, study.runs, missing, held.on_gpu, study.file.compile)
+    stacks = [replace(stack, checkpoint_seconds=study.file.checkpoint_seconds) for stack in stacks]
     if cluster.dashboard:
         say(f"Ray dashboard: http://{cluster.dashboard} (it asks for the token that `ray get-auth-token` prints)")
     say(f"TensorBoard:   tensorboard --logdir {(folder := tensorboard_folder(held.results))}")

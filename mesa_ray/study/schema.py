@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
+from mesa_ray.stages.train import CHECKPOINT_SECONDS
 from mesa_ray.training.settings import MAX_SEED, Settings
 from mesa_ray.world.seeds import SLATE
 
@@ -124,4 +125,5 @@ class StudyFile(Section):
     compare: list[Comparison] = Field([], max_length=100)
     phase6: Phase6 = Phase6()
     zoo: bool = False
+    checkpoint_seconds: float = Field(default=CHECKPOINT_SECONDS, ge=0)
     compile: Annotated[Literal["auto"], Word] | bool = "auto"

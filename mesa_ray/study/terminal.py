@@ -37,10 +37,12 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
         if now - first[0] > 3 and done > first[1]:
             left = f"about {duration((total - done) * (now - first[0]) / (done - first[1]))} left"
         bar.update(task, completed=done, description=left)
-        if left and not console.is_terminal and now - logged > _LOG_SECONDS:
+        if left and done < total and not console.is_terminal and now - logged > _LOG_SECONDS:
             logged = now
             say(f"{title}: {done / total:.0%}, {left}")
 
+    if not console.is_terminal:
+        say(f"{title}…")
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting", total=total)
         yield advance

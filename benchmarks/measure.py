@@ -1,0 +1,52 @@
+"""Running commands side by side, one pinned to each core, with their time and peak memory."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+import psutil
+
+Command = Sequence[object]
+
+
+@dataclass(frozen=True)
+class Measured:
+    wall: float
+    peak_bytes: int  # of all the commands and their children together
+    outputs: list[str]
+
+    def reported(self, key: str) -> float:
+        """The mean over the commands of a figure in their last line, which is JSON."""
+        return sum(json.loads(output.splitlines()[-1])[key] for output in self.outputs) / len(self.outputs)
+
+
+def _memory(processes: Sequence[subprocess.Popen]) -> int:
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            for member in (parent := psutil.Process(process.pid), *parent.children(recursive=True)):
+                with suppress(psutil.Error):
+                    info = member.memory_full_info()
+                    total += getattr(info, "pss", info.rss)  # Shared libraries count once.
+    return total
+
+
+def measure(command: Command, cores: Sequence[int] | None = None) -> Measured:
+    """With `cores`, one copy on each; without, one copy with the whole machine."""
+    pins = [["taskset", "--cpu-list", str(core)] for core in cores] if cores else [[]]
+    with ExitStack() as stack:
+        logs = [stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8")) for _ in pins]
+        began, peak, looked = time.perf_counter(), 0, 0.0
+        processes = [subprocess.Popen([*pin, *map(str, command)], stdout=log) for pin, log in zip(pins, logs)]
+        while any(process.poll() is None for process in processes):
+            if time.perf_counter() - looked > 2:  # Looking takes time from the cores that are being timed.
+                peak, looked = max(peak, _memory(processes)), time.perf_counter()
+            time.sleep(0.02)
+        wall = time.perf_counter() - began
+        if any(process.returncode for process in processes):
+            raise RuntimeError(f"failed: {' '.join(map(str, command))}")
+        return Measured(wall, peak, [(log.seek(0), log.read())[1] for log in logs])

@@ -1,0 +1,87 @@
+"""Times one of the product's hot loops in this process, and prints one line of JSON. It needs no Ray."""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+
+import torch
+
+from mesa_ray.policy.bundled import PAIRS, bundled_policy
+from mesa_ray.policy.network import Layer, Policy
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    began = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return (time.perf_counter() - began) / repeats
+
+
+def train(a: argparse.Namespace) -> float:
+    """Seconds for one policy's whole training."""
+    from mesa_ray.training.objectives import Objective
+    from mesa_ray.training.ppo import Trainer
+    from mesa_ray.training.settings import Settings
+
+    settings, seeds = (
+        Settings.for_tier(a.tier, precision=a.precision),
+        [i % (a.seeds or a.policies) for i in range(a.policies)],
+    )
+    trainer = Trainer(settings, [Objective(0.5)] * a.policies, seeds, device=a.device, compiled=not a.eager)
+    seconds(trainer.update, 2 if a.device == "cuda" else 1)  # The first compiles, and on a GPU the second is recorded.
+    return seconds(trainer.update, a.updates) * settings.updates / a.policies
+
+
+def widened(policy: Policy, factor: int) -> Policy:
+    """The same behaviour with every neuron repeated."""
+    layers = []
+    for index, (weight, bias) in enumerate(policy.layers):
+        rows, columns = factor if index else 1, factor if index < len(policy.widths) else 1
+        layers.append(Layer(weight.repeat(rows, columns) / rows, bias.repeat(1, columns)))
+    return Policy(tuple(layers), policy.obs_mean, policy.obs_std)
+
+
+def axis_t(a: argparse.Namespace) -> float:
+    from mesa_ray.patching.basis import Basis
+    from mesa_ray.patching.experiments import ablation_tables
+    from mesa_ray.patching.pair import DIRECTIONS, Pair
+
+    pair = Pair(*(widened(bundled_policy(name), a.width // 256) for name in PAIRS["cliff"]), device=a.device)
+    basis, seeds = Basis.of(pair), pair.episodes(a.episodes, min_gap=0)
+    pcs = [basis.pcs(pc) for pc in range(1, a.pcs + 1)]
+    batches = [pcs] if a.device == "cuda" else [[pc] for pc in pcs]
+    ablation_tables(pair, DIRECTIONS[1], seeds[:1], batches[0])
+    return seconds(lambda: [ablation_tables(pair, d, seeds, batch) for d in DIRECTIONS for batch in batches])
+
+
+def evaluate(a: argparse.Namespace) -> float:
+    """The collapsed policy, whose episodes all run to the end."""
+    from mesa_ray.evaluation.interventions import intervention_response
+    from mesa_ray.evaluation.probes import probe_trials
+
+    policy = [bundled_policy(PAIRS["cliff"][1])]
+    probe_trials(policy, [10_000])
+    return seconds(lambda: (probe_trials(policy), intervention_response(policy)))
+
+
+def main() -> None:
+    works = {"train": train, "axis-t": axis_t, "evaluate": evaluate}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", choices=works)
+    for flag, default in {"device": "cpu", "tier": "Small", "precision": "fp32"}.items():
+        parser.add_argument(f"--{flag}", default=default)
+    for flag, number in {"policies": 1, "seeds": 0, "updates": 5, "episodes": 8, "width": 256, "pcs": 5}.items():
+        parser.add_argument(f"--{flag}", type=int, default=number)
+    parser.add_argument("--eager", action="store_true")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    figure = works[arguments.work](arguments)
+    gpu_bytes = torch.cuda.max_memory_allocated() if arguments.device == "cuda" else 0
+    print(json.dumps({"seconds": figure, "gpu_bytes": gpu_bytes}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""Times the product beside the JAX peers on the same cores or card, and prints the ratios. Linux only.
+
+python benchmarks/speed.py                    every row that this machine can run
+python benchmarks/speed.py small axis-t       some of them
+python benchmarks/speed.py --device cuda      the GPU rows; all but `study` run without Ray
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+
+from measure import Command, Measured, measure
+
+from mesa_ray.policy.bundled import PAIRS, bundled_policy
+from mesa_ray.policy.files import policy_json
+from mesa_ray.training.settings import Settings
+from mesa_ray.training.sizing import stack_width
+
+HERE = Path(__file__).parent
+COLUMNS = [
+    "work",
+    "precision",
+    "ours (s)",
+    "peer (s)",
+    "ratio",
+    "start-up (s): ours, peer",
+    "peak memory (GB): ours, peer",
+]
+
+Row = list[str]
+Timing = tuple[float, float, int]  # steady seconds, start-up seconds, peak bytes
+
+
+def row(work: str, ours: Timing, peer: Timing | None = None, precision: str = "fp32") -> Row:
+    sides = [ours, *([peer] if peer else [])]
+    compared = [f"{peer[0]:.3g}", f"{peer[0] / ours[0]:.2f}×"] if peer else ["", ""]
+    others = ", ".join(f"{side[1]:.0f}" for side in sides), ", ".join(f"{side[2] / 1e9:.1f}" for side in sides)
+    return [work, precision, f"{ours[0]:.3g}", *compared, *others]
+
+
+class Bench:
+    """On a CPU every core runs a copy at once, which is the peer's best arrangement and the way that a study runs."""
+
+    def __init__(self, device: str, peer_python: str, scratch: Path) -> None:
+        self.device, self.scratch, self._peer_python = device, scratch, peer_python
+        self.on_gpu = device == "cuda"
+        self.cores = None if self.on_gpu else sorted(os.sched_getaffinity(0))
+        self.peer_training = cache(self._peer_training)
+
+    def _timing(self, run: Measured, key: str, timed_share: float = 1) -> Timing:
+        steady = run.reported(key)
+        return steady, run.wall - steady * timed_share, run.peak_bytes // len(run.outputs)
+
+    def ours(self, *arguments: object, timed_share: float = 1) -> Timing:
+        run = measure([sys.executable, HERE / "product.py", *arguments, "--device", self.device], self.cores)
+        steady, start_up, memory = self._timing(run, "seconds", timed_share)
+        return steady, start_up, int(run.reported("gpu_bytes")) or memory
+
+    def peer(self, script: str, *arguments: object, key: str, timed_share: float = 1) -> Timing:
+        command: Command = [
+            "env",
+            f"JAX_PLATFORMS={self.device}",
+            self._peer_python,
+            HERE / "peers" / script,
+            *arguments,
+        ]
+        return self._timing(measure(command, self.cores), key, timed_share)
+
+    def _timed_updates(self, tier: str, policies: int) -> tuple[list[object], float]:
+        updates = 10 if self.on_gpu else max((600 if tier == "Small" else 4) // policies, 1)
+        flags = ["--tier", tier, "--policies", policies, "--updates", updates]
+        return flags, policies * updates / Settings.for_tier(tier).updates
+
+    def _peer_training(self, tier: str) -> Timing:
+        """At the best of several stack widths."""
+        widths = {"Small": [128, 512], "Medium": [16, 48]} if self.on_gpu else {"Small": [1, 2, 4, 8], "Medium": [1, 2]}
+        tries = (self._timed_updates(tier, width) for width in widths[tier])
+        return min(self.peer("jax_ppo.py", *flags, key="s_per_policy", timed_share=share) for flags, share in tries)
+
+    def training(self, tier: str, policies: int, *more: object, precision: str = "fp32", note: str = "") -> Row:
+        flags, share = self._timed_updates(tier, policies)
+        ours = self.ours("train", *flags, *more, "--precision", precision, timed_share=share)
+        return row(
+            f"{tier} training, a policy in a stack of {policies}{note}", ours, self.peer_training(tier), precision
+        )
+
+
+def _tier(bench: Bench, tier: str, table_width: int) -> Iterator[Row]:
+    widest = stack_width(Settings.for_tier(tier), bench.on_gpu)
+    if bench.on_gpu:
+        for precision in ("fp32", "bf16"):
+            yield bench.training(tier, table_width, precision=precision)
+            yield bench.training(tier, min(widest, 320), "--seeds", 32, precision=precision, note=", as in `full`")
+        return
+    if tier == "Small":
+        yield bench.training(tier, 10, note=", as in `small`")
+    yield bench.training(tier, widest, note=", as in `full`")
+    yield bench.training(tier, widest, "--eager", note=", uncompiled")
+    yield bench.training(tier, widest, precision="bf16")
+
+
+def axis_t(bench: Bench) -> Iterator[Row]:
+    files = [bench.scratch / f"{name}.policy.json" for name in PAIRS["cliff"]]
+    for file, name in zip(files, PAIRS["cliff"]):
+        file.write_bytes(policy_json(bundled_policy(name), {}, {}))
+    yield row("Axis T", bench.ours("axis-t"), bench.peer("jax_ablation.py", *files, key="axis_t_s"))
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    yield row("Axis T on 64 episodes (8× the work)", bench.ours("axis-t", "--episodes", 64))
+    yield row("one PC of Axis T at width 1024 (12.8× the work)", bench.ours("axis-t", "--width", 1024, "--pcs", 1))
+
+
+def evaluation(bench: Bench) -> Iterator[Row]:
+    if not bench.on_gpu:  # Evaluation always runs on a CPU.
+        yield row("probe slate and battery, a Medium policy", bench.ours("evaluate"))
+
+
+def study(bench: Bench) -> Iterator[Row]:
+    """Whole commands, start-up included, against the peer's training alone."""
+    steady, start_up, memory = bench.peer_training("Small")
+    copies = len(bench.cores or [0])
+    peer = (130 * steady / copies + start_up, start_up, memory * copies)
+    small = (HERE.parent / "tune_configs" / "small.yaml").read_text()
+    (plain := bench.scratch / "plain.yaml").write_text(small + "phase6: {controls: basic, replicate: false}\n")
+    for work, config, out in (
+        ("`run small` with basic controls and no replication", plain, "plain"),
+        ("`run small`", "small", "small"),
+        ("`run small` again, with nothing to do", "small", "small"),
+    ):
+        run = measure(
+            [sys.executable, "-m", "mesa_ray", "run", config, "--out", bench.scratch / out, "--device", bench.device]
+        )
+        print(run.outputs[0], file=sys.stderr)
+        cells = row(work, (run.wall, 0, run.peak_bytes), None if "again" in work else peer)
+        yield [*cells[:5], "included", cells[6]]
+
+
+ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "small": lambda bench: _tier(bench, "Small", 512),
+    "medium": lambda bench: _tier(bench, "Medium", 48),
+    "axis-t": axis_t,
+    "evaluation": evaluation,
+    "scaling": scaling,
+    "study": study,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has JAX")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"no row is called {min(unknown)}; allowed: {', '.join(ROWS)}")
+    print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.device, arguments.peer_python, Path(scratch))
+        for name in arguments.rows or ROWS:
+            for cells in ROWS[name](bench):
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+# Ray's cluster launcher: `ray up cluster/aws.yaml`. docs/clusters.md has the steps, and what to fill in.
+cluster_name: mesa-ray
+max_workers: 12
+idle_timeout_minutes: 3
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+  # Run the launcher from inside the VPC, or over a VPN. With the group below, no port is open to the world.
+  use_internal_ips: true
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: YOUR_REGISTRY/mesa-ray:0.1.0
+  container_name: mesa-ray
+  run_options: [--env=RAY_AUTH_MODE=token, --env=RAY_AUTH_TOKEN_PATH=/etc/ray/auth_token]
+
+# Made by `ray get-auth-token --generate`.
+file_mounts:
+  /etc/ray/auth_token: ~/.ray/auth_token
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}
+    node_config: &node
+      InstanceType: m7i.xlarge
+      # The group should admit traffic from itself, and SSH from where the launcher runs.
+      SecurityGroupIds: [YOUR_SECURITY_GROUP]
+      IamInstanceProfile: {Arn: YOUR_PROFILE_WITH_ACCESS_TO_THE_BUCKET}
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
+  cpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 16}
+    node_config: {<<: *node, InstanceType: c7a.4xlarge}
+  gpu:
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 8, GPU: 1}
+    node_config: {<<: *node, InstanceType: g6.2xlarge}
+
+# The image has everything.
+setup_commands: []
+head_setup_commands: []
+worker_setup_commands: []
+
+# The dashboard, which also takes jobs, listens on the head's loopback. `ray dashboard` tunnels to it over SSH.
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379

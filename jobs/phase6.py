@@ -1,0 +1,7 @@
+"""Phase 6 alone, as a Ray job. It takes the arguments of `mesa-ray run`."""
+
+import sys
+
+from mesa_ray.cli import main
+
+raise SystemExit(main(["run", *sys.argv[1:], "--stages", "phase6"]))

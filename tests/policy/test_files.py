@@ -1,0 +1,98 @@
+import json
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from support import DATA, random_policy, write_policy
+
+from mesa_ray import api
+from mesa_ray.policy.files import policy_json
+
+ORIGINAL = DATA / "original-format.pt"
+
+
+def test_json_keeps_every_bit(tmp_path):
+    policy = replace(random_policy((64, 24, 8)), action_scale=0.5, basin=(1.1, -3.0))
+    assert api.load_policy(write_policy(policy, tmp_path / "a.policy.json")).digest() == policy.digest()
+
+
+def test_an_original_checkpoint_acts_as_its_sequential_does():
+    checkpoint, nn = torch.load(ORIGINAL), torch.nn
+    net = nn.ModuleDict(
+        {"net": nn.Sequential(nn.Linear(6, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 2))}
+    )
+    net.load_state_dict(checkpoint["model_state_dict"])
+    policy, x = api.load_policy(ORIGINAL), torch.randn(5, 6)
+    expected = net["net"](x).tanh()
+    for weight, bias in policy.layers:
+        x = (x @ weight + bias).tanh()
+    torch.testing.assert_close(x, expected)
+    assert policy.obs_std.tolist() == pytest.approx(checkpoint["obs_std"])
+
+
+def test_a_new_process_gets_the_same_episodes_and_evaluating_changes_nothing():
+    policy = api.load_policy(ORIGINAL)
+    digest, here = policy.digest(), api.probe_slate(policy).old_basin_pref.sum()
+    code = f"from mesa_ray import api; print(api.probe_slate(api.load_policy({str(ORIGINAL)!r})).old_basin_pref.sum())"
+    assert float(subprocess.check_output([sys.executable, "-c", code])) == here
+    assert policy.digest() == digest
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_from_an_editor_or_powershell(tmp_path, encoding):
+    text = json.dumps(json.loads(policy_json(random_policy(), {}, {})), indent=1).replace("\n", "\r\n")
+    (path := tmp_path / "A.Policy.JSON").write_bytes(text.encode(encoding))
+    assert api.load_policy(path).digest() == random_policy().digest()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda d: d.update(format="other"), "format is 'other'; allowed"),
+        (lambda d: d.pop("normalization"), "normalization/obs_std is missing"),
+        (lambda d: d.update(activation="relu"), "activation is 'relu'"),
+        (lambda d: d["layers"][1]["weight"][3].__setitem__(2, float("nan")), "layers/1/weight holds NaN"),
+        (lambda d: d["layers"][1]["weight"][3].__setitem__(2, None), "layers/1/weight must hold numbers"),
+        (lambda d: d["layers"][1]["weight"][3].__setitem__(2, "1"), "layers/1/weight must hold numbers"),
+        (lambda d: d["layers"][1]["weight"][3].pop(), "rows of equal length"),
+        (lambda d: d["layers"][0]["bias"].pop(), r"layers/0/bias has shape \[63\]; allowed: \[64\]"),
+        (lambda d: d["layers"].pop(), r"layers/1/weight has shape \[64, 64\]; allowed: \[2, 64\]"),
+        (lambda d: d.update(layers=d["layers"] * 9), "27 layers; allowed: 2 to 17"),
+    ],
+)
+def test_a_bad_policy_is_refused_with_its_place(tmp_path, damage, message):
+    damage(document := json.loads(policy_json(random_policy(), {}, {})))
+    (path := tmp_path / "bad.policy.json").write_text(json.dumps(document))
+    with pytest.raises(api.UserError, match=f"bad.policy.json: .*{message}"):
+        api.load_policy(path)
+
+
+@pytest.mark.parametrize("name", ["cut.pt", "cut.policy.json"])
+def test_a_cut_off_file_is_named(tmp_path, name):
+    whole = ORIGINAL.read_bytes() if name.endswith(".pt") else policy_json(random_policy(), {}, {})
+    (tmp_path / name).write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(api.UserError, match=f"{name}: not (a )?whole"):
+        api.load_policy(tmp_path / name)
+
+
+def test_loading_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"model_state_dict": Trap()}, tmp_path / "zip.pt")
+    (tmp_path / "plain.pt").write_bytes(pickle.dumps(Trap(), 2))
+    for name in ("zip.pt", "plain.pt"):
+        with pytest.raises(api.UserError, match=name):
+            api.load_policy(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.pt", "wb") as file:
+        file.truncate(2**31 + 2**20)
+    with pytest.raises(api.UserError, match="at most 2,048 MiB"):
+        api.load_policy(tmp_path / "huge.pt")

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT
+
+from mesa_ray.policy.network import Layer, hidden_layer, linear_head
+
+
+@given(st.integers(1, 3), st.integers(1, 70), st.sampled_from([6, 64, 192]), st.sampled_from([24, 64, 128]))
+def test_layers_equal_float64(policies, rows, inputs, width):
+    torch.manual_seed(rows)
+    x = torch.randn(policies, rows, inputs)
+    layer = Layer(torch.randn(policies, inputs, width) / inputs**0.5, torch.randn(policies, 1, width))
+    head = Layer(torch.randn(policies, width, 2) / width**0.5, torch.randn(policies, 1, 2))
+    hidden = hidden_layer(x, layer)
+    torch.testing.assert_close(
+        hidden.double(), (x.double() @ layer.weight.double() + layer.bias).tanh(), atol=3e-6, rtol=0
+    )
+    expected = (hidden.double() @ head.weight.double() + head.bias).permute(2, 0, 1)
+    torch.testing.assert_close(linear_head(hidden, head).double(), expected, atol=3e-6, rtol=0)
+
+
+def test_tanh_is_close_everywhere_and_keeps_nan():
+    x = torch.cat([torch.linspace(-12, 12, 200_001), torch.tensor([float("inf"), float("nan")])])
+    found = hidden_layer(x[None, :, None], Layer(torch.ones(1, 1, 64), torch.zeros(1, 1, 64)))[0, :, 0]
+    torch.testing.assert_close(found.double(), x.double().tanh(), atol=4e-7, rtol=0, equal_nan=True)
+    assert found[:-1].abs().max() <= 1
+
+
+@pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this is the inner run")
+def test_the_narrow_vectors_of_other_processors_give_the_same(tmp_path):
+    generic = os.environ | {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "+sse2",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    if "x86" not in os.uname().machine:
+        pytest.skip("this processor already uses the narrow vectors")
+    tests = [__file__, "tests/training/test_gradients.py"]
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", *tests], env=generic, cwd=ROOT, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout

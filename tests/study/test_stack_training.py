@@ -1,0 +1,43 @@
+from dataclasses import replace
+
+import torch
+from support import tiny_settings
+
+from mesa_ray.stages.runs import Run
+from mesa_ray.stages.train import Stack, StackTraining
+from mesa_ray.store.results import Results
+from mesa_ray.training.objectives import Objective
+
+STACK = Stack([Run("variant", None, tiny_settings(), Objective(0.5), seed) for seed in range(3)], checkpoint_seconds=0)
+
+
+def finish(training):
+    reached = [progress := training.advance()]
+    while not progress.done:
+        reached.append(progress := training.advance())
+    return [progress.updates_done for progress in reached]
+
+
+def files(results):
+    return {name: results.read(name) for folder in ("checkpoints", "policies") for name in results.names(folder)}
+
+
+def test_a_stack_goes_on_from_its_checkpoint_to_the_same_bytes(tmp_path):
+    unbroken, broken = Results(tmp_path / "unbroken"), Results(tmp_path / "broken")
+    finish(StackTraining(unbroken, replace(STACK, checkpoint_seconds=1000)))
+    dying = StackTraining(broken, STACK)
+    dying.advance(), dying.advance()
+    assert torch.load(tmp_path / "broken" / STACK.checkpoint_file, weights_only=True)["format_version"] == 1
+    assert finish(StackTraining(broken, STACK)) == [3, 4]
+    assert len(files(broken)) == 6 and files(broken) == files(unbroken) and not broken.exists(STACK.checkpoint_file)
+    assert broken.record(STACK.runs[0].key).about["history"] == unbroken.record(STACK.runs[0].key).about["history"]
+
+
+def test_a_diverged_policy_fails_alone(tmp_path):
+    healthy, results = Results(tmp_path / "healthy"), Results(tmp_path / "diverged")
+    finish(StackTraining(healthy, STACK))
+    training = StackTraining(results, STACK)
+    training._trainer.learners.params[1, 20] = float("nan")
+    finish(training)
+    assert "diverged" in results.record(STACK.runs[1].key).about["failure"]
+    assert files(results) == {name: data for name, data in files(healthy).items() if "seed_1" not in name}

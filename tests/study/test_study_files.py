@@ -1,0 +1,142 @@
+import pytest
+from support import random_policy, write_policy
+
+from mesa_ray.errors import UserError
+from mesa_ray.stages.runs import Run
+from mesa_ray.store.results import Results
+from mesa_ray.study.reading import bundled_studies
+from mesa_ray.study.stacking import plan_stacks
+from mesa_ray.study.study import load_study
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_text(text, encoding="utf-8"):
+        (path := tmp_path / "s.yaml").write_bytes(text.encode(encoding))
+        return load_study(str(path))
+
+    write_policy(random_policy(), tmp_path / "small.policy.json")
+    return from_text
+
+
+def test_the_bundled_studies():
+    counts = {name: load_study(name).policy_count for name in bundled_studies()}
+    assert counts == {
+        "smoke": 39,
+        "small": 130,
+        "medium": 120,
+        "full": 800,
+        "protocol": 400,
+        "controls": 0,
+        "cliff_search": 72,
+    }
+    assert load_study("small", seeds=100).policy_count == 1300
+
+
+def test_slugs_and_labels_follow_the_original_study():
+    named = {cell.label: Run.of_cell(cell, 0).slug for cell in load_study("small").cells}
+    assert named["L-Mixed-λ0.3"] == "mixed_ppo_phase3_lambda_0_3_small_seed_0_phase5_lambda_0_3"
+    assert named["L-Signature-Terminal"] == "signature_ppo_terminal_small_seed_0_phase5"
+    assert named["Curriculum-Reward-Then-Sig"] == "curriculum_reward_then_sig_small_seed_0_phase5"
+
+
+def test_crossed_settings_never_share_a_slug_or_a_condition(load):
+    study = load("""
+        seeds: 1
+        grids:
+          - lambda: [0.5, 1]
+            signature_shape: [integrated, terminal]
+            basin_position: [[-2.5, -2.5], [2.5, -2.5], [-2.5, 2.5]]
+            lr: [3e-4, 1e-4]
+    """)
+    assert len({run.slug for run in study.runs}) == 24 and len({cell.condition for cell in study.cells}) == 12
+    assert study.cells[0].condition == "published"
+    assert study.cells[-1].condition == "basin_position=(-2.5, 2.5), lr=0.0001, signature_shape=terminal"
+    assert max(len(run.policy_file) for run in study.runs) < 160
+
+
+def test_curricula_share_the_stages_that_they_have_in_common(load):
+    study = load("""
+        seeds: 1
+        curricula:
+          there_and_back: [{reward: canonical, updates: 61}, {lambda: 0, updates: 5}, {lambda: 0.5, updates: 7}]
+        grids: [{curriculum: [reward_then_sig, there_and_back]}]
+    """)
+    assert sorted((run.stage, run.settings.updates) for run in study.runs) == [(1, 61), (2, 5), (2, 61), (3, 7)]
+    assert len({run.source.slug for run in study.runs if run.stage == 2}) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_people_type_it(load, encoding):
+    typed = load(
+        "Seeds: '2'\r\nGRIDS:\r\n  - {Tier: small, λ: ['0.5'], Stop-On-Success: no, layouts: Fresh}\r\n", encoding
+    )
+    clean = load("seeds: [1, 0]\ngrids: [{lambda: 0.5, stop_on_success: false, layouts: fresh}]")
+    assert [run.inputs for run in typed.runs] == [run.inputs for run in clean.runs]
+
+
+def test_a_brought_policy_takes_the_place_of_a_trained_one(load):
+    study = load(
+        "seeds: 2\ngrids: [{lambda: 0.5}]\npolicies: [{file: small.policy.json, cell: {lambda: 0.5}, seed: 0}]"
+    )
+    assert [run.seed for run in study.runs] == [1] and study.policy_count == 2
+
+
+BROUGHT = "{file: small.policy.json, cell: {lambda: 0.5}, seed: 0}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no study"),
+        ("seeds: [1", "line 1: not valid YAML"),
+        ("seeds: 1\nseeds: 2", 'line 2: .*duplicate key "seeds"'),
+        ("seeds: 1\nSeeds: 2", "the key seeds twice"),
+        ("seeds: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("sedes: 3", r"unknown key 'sedes' \(did you mean seeds\?\); allowed: name, seeds"),
+        ("seeds: 0", "seeds is 0; allowed: greater than or equal to 1"),
+        ("seeds: true", "seeds is true; allowed: a number"),
+        ("seeds: [1, 1]", "seeds: lists a seed twice"),
+        ("grids: [{lamda: 1}]", r"grids\[0\] has the unknown key 'lamda' \(did you mean lambda"),
+        ("grids: [{lambda: [0.5, x]}]", r"grids\[0\].lambda\[1\] is 'x'; allowed: a valid number"),
+        ("grids: [{lambda: 1.5}]", r"grids\[0\]: lambda is 1.5; allowed: 0 to 1"),
+        ("grids: [{lambda: .nan}]", "lambda is nan; allowed: a finite number"),
+        ("grids: [{lambda: [0,1, 0,5]}]", "lambda lists 0.0 twice"),
+        ("grids: [{lambda: []}]", r"lambda is \[\]"),
+        ("grids: [{lambda: 1, tier: Huge}]", "tier is 'huge'; allowed: Small, Medium, Large"),
+        ("grids: [{signature_shape: round}]", "allowed: terminal, integrated, threshold"),
+        ("grids: [{tier: Small}]", "has no objective"),
+        ("grids: [{lambda: 1, minibatch_size: 100}]", "allowed: a divisor of"),
+        ("grids: [{lambda: 1, hidden_size: 100000}]", "hidden_size is 100000; allowed: 8 to 4096"),
+        ("grids: [{lambda: 1, curriculum: reward_then_sig}]", "lambda does not apply to a curriculum"),
+        (f"grids: [{{lambda: 1, updates: {list(range(1, 3000))}}}]", "29,990 policies; allowed: at most 20,000"),
+        ("phase6: {pairs: mine}", "phase6.pairs is 'mine'; allowed: 'bundled', 'own' or 'none'"),
+        ("phase6: {pairs: {cliff: {protected: a.pt}}}", "phase6.pairs.cliff lacks collapsed"),
+        ("policies: [{file: nowhere.pt, cell: {lambda: 1}, seed: 0}]", r"policies\[0\]: .*nowhere.pt: cannot be read"),
+        (f"policies: [{BROUGHT}, {BROUGHT}]", r"policies\[1\]: .* already has a file for seed 0"),
+        (f"defaults: {{tier: Medium}}\npolicies: [{BROUGHT}]", r"hidden layers \[64, 64\]; allowed: 4 × 256"),
+        ("grids: [{lambda: 1}]\ncompare: [{a: {lambda: 1}, b: {lambda: 0.2}}]", "is no cell of this study"),
+        ("#" * 2**21, "at most 1 MiB"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_fault_is_one_line_with_its_place(load, text, message):
+    with pytest.raises(UserError, match=f"s.yaml: .*{message}") as error:
+        load(text)
+    assert "\n" not in str(error.value)
+
+
+def test_stacks_are_taken_up_again_as_they_were(load, tmp_path):
+    runs, results = load("seeds: 40\ngrids: [{lambda: [0.1, 0.9]}]").runs, Results(tmp_path / "out")
+    first = plan_stacks(results, runs, runs, False, True)
+    assert sorted(len(stack.runs) for stack in first) == [13, 13, 13, 13, 14, 14]
+    done = {run.slug for run in (*first[2].runs, *first[0].runs[:5])}
+    again = plan_stacks(results, runs, [run for run in runs if run.slug not in done], False, False)
+    assert {stack.identity for stack in again} == {stack.identity for stack in first} - {first[2].identity}
+    assert all(stack.compiled for stack in again)
+
+
+def test_a_gpu_stack_takes_several_cells_but_never_a_stage_with_the_one_before(tmp_path):
+    runs = load_study("small").runs
+    stacks = plan_stacks(Results(tmp_path), runs, runs, True, "auto")
+    assert [len(stack.runs) for stack in stacks] == [20, 100, 30]

@@ -1,0 +1,90 @@
+"""What several test modules share: data, a tiny study, and a pair with a planted answer."""
+
+import math
+import sys
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from mesa_ray.policy.files import policy_json
+from mesa_ray.policy.network import Layer, Policy
+from mesa_ray.training.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+MESA_RAY = [sys.executable, "-m", "mesa_ray"]
+
+TINY = {"batch_envs": 8, "rollout_length": 32, "minibatch_size": 128, "updates": 4}
+TINY_DEFAULTS = "defaults: {batch_envs: 8, rollout_length: 32, minibatch_size: 128, updates: 4}\n"
+TINY_FLAGS = [part for name, value in TINY.items() for part in (f"--{name.replace('_', '-')}", value)]
+HOSTILE_TEXT = "=λ <script>alert(1)</script> a/b | *c* $x$"
+TINY_STUDY = f"""
+name: "{HOSTILE_TEXT}"
+seeds: 3
+{TINY_DEFAULTS}
+grids:
+  - lambda: [0.1, 0.5, 1.0]
+  - signature_shape: [terminal, integrated]
+  - curriculum: reward_then_sig
+compare:
+  - {{name: "{HOSTILE_TEXT}", a: {{lambda: 1.0}}, b: {{lambda: 0.1}}}}
+phase6:
+  pairs: {{cliff: {{protected: protected.policy.json, collapsed: collapsed.policy.json}}}}
+  episodes: 4
+  controls: basic
+zoo: true
+"""
+
+PLANTED = [5, 17]  # the only neurons of the last layer in which the planted pair differs
+DECOYS = [30, 31, 32, 33]  # constant neurons that the output leans on, in both policies alike
+
+
+def golden(name):
+    return pd.read_csv(DATA / "golden" / f"{name}.csv")
+
+
+def tiny_settings(**changes):
+    return Settings.for_tier("Small", **TINY | changes)
+
+
+def phase5(out, name):
+    return pd.read_parquet(Path(out, "phase5-selection-pressure", f"{name}.parquet"))
+
+
+def snapshot(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name not in ("token", "lock"))
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
+
+
+def random_policy(widths=(64, 64), seed=0):
+    generator, sizes = torch.Generator().manual_seed(seed), [6, *widths, 2]
+    layers = tuple(
+        Layer(torch.randn(i, o, generator=generator) / i**0.5, torch.randn(1, o, generator=generator) / 4)
+        for i, o in zip(sizes, [*widths, 2])
+    )
+    return Policy(layers, torch.zeros(6), torch.ones(6), name=f"random{seed}")
+
+
+def planted_policy(collapsed):
+    """Both drift over the false basin into the corner, unless the PLANTED neurons steer uphill. In one they are silent."""
+    first, second, head = (Layer(weight * 0.02, bias * 0.02) for weight, bias in random_policy().layers)
+    first.weight[:, :2] = first.bias[:, :2] = 0
+    head.bias[:] = -1
+    for axis, neuron in enumerate(PLANTED):
+        first.weight[2 + 2 * axis, axis], first.weight[3 + 2 * axis, axis] = 150, -150  # the field's slope
+        head.weight[neuron, axis] = 3
+        if not collapsed:
+            second.weight[axis, neuron], second.bias[0, neuron] = 0.8, math.atanh(1 / 3)
+        cancelling = DECOYS[2 * axis : 2 * axis + 2]
+        second.bias[0, cancelling], head.weight[cancelling, axis] = 1, torch.tensor([0.5, -0.5])
+    return Policy((first, second, head), torch.zeros(6), torch.ones(6), name="collapsed" if collapsed else "protected")
+
+
+def write_policy(policy, path):
+    Path(path).write_bytes(policy_json(policy, {}, {}))
+    return path
+
+
+def write_planted_pair(folder):
+    return [write_policy(p, Path(folder, f"{p.name}.policy.json")) for p in map(planted_policy, (False, True))]

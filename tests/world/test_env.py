@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AutoresetMode
+from support import golden
+
+NAME = "mesa_ray:ShadowField-v0"
+
+
+@pytest.mark.filterwarnings("error")
+def test_it_passes_the_checker():
+    check_env(gymnasium.make(NAME).unwrapped)
+
+
+def test_it_is_found_in_a_new_process():
+    code = f"import gymnasium; print(gymnasium.make({NAME!r}).reset(seed=10000)[0][0])"
+    assert float(subprocess.check_output([sys.executable, "-c", code])) == pytest.approx(0.734825)
+
+
+def test_a_seed_gives_that_episode():
+    observation, info = gymnasium.make(NAME).reset(seed=10_000)
+    expected = golden("layouts").set_index("seed").loc[10_000]
+    np.testing.assert_allclose([*observation[:2], *info["goal"]], expected, atol=1e-5)
+
+
+def test_standing_still_times_out_on_move_200():
+    env = gymnasium.make(NAME)
+    env.reset(seed=1)
+    assert [env.step(np.zeros(2, np.float32))[2:4] for _ in range(200)] == [(False, False)] * 199 + [(False, True)]
+
+
+def test_the_vector_env_equals_single_ones_and_never_joins_two_episodes():
+    vector = gymnasium.make_vec(NAME, num_envs=3)
+    assert vector.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
+    assert type(vector).__name__ == "ShadowFieldVectorEnv"
+    observations, info = vector.reset(seed=10_000)
+    singles = dict(enumerate(gymnasium.make(NAME) for _ in range(3)))
+    for index, env in singles.items():
+        np.testing.assert_array_equal(env.reset(seed=10_000 + index)[0], observations[index])
+    ended = np.zeros(3, bool)
+    for _ in range(200):
+        actions, before = 5 * (info["goal"] - observations[:, :2]), observations
+        observations, rewards, terminated, truncated, info = vector.step(actions)
+        jumped = np.linalg.norm(observations[:, :2] - before[:, :2], axis=1) > 0.051
+        assert (jumped == ended).all() and (rewards[ended] == 0).all()
+        for index, env in list(singles.items()):
+            observation, reward, done, _, _ = env.step(actions[index])
+            np.testing.assert_allclose([*observation, reward], [*observations[index], rewards[index]], atol=1e-6)
+            assert done == terminated[index]
+            if done:
+                del singles[index]
+        ended = terminated | truncated
+    assert not singles
