@@ -33,9 +33,7 @@ class LocalCluster:
         self.address, self.dashboard = f"127.0.0.1:{free_port()}", f"http://127.0.0.1:{dashboard_port}"
         self.nodes: list[subprocess.Popen] = []
 
-    def start_node(self, *flags: str) -> subprocess.Popen:
-        common = ["--block", "--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
-        command = [*RAY, "start", *common, f"--dashboard-agent-listen-port={free_port()}", *flags]
+    def start_node(self, *command: str) -> subprocess.Popen:
         with tempfile.TemporaryDirectory() as folder, open(log := Path(folder, "log"), "w") as output:
             node = subprocess.Popen(
                 command, env=self._environment | {"PYTHONUNBUFFERED": "1"}, stdout=output, stderr=output
@@ -48,7 +46,9 @@ class LocalCluster:
         return node
 
     def add_worker(self, cpus: int = 1, gpus: int = 0) -> subprocess.Popen:
-        return self.start_node(f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}")
+        return self.start_node(
+            sys.executable, str(Path(__file__).with_name("local_worker.py")), self.address, str(cpus), str(gpus)
+        )
 
     def end_node(self, node: subprocess.Popen, gently: bool = True) -> None:
         """Ends this node's own processes. `ray stop` would end every Ray on the machine."""
@@ -72,8 +72,10 @@ def local_cluster(workers: int = 1, cpus: int = 1, dashboard_port: int = 8265) -
     with private_settings() as settings:
         cluster = LocalCluster(settings, dashboard_port)
         try:
-            ports = f"--port={cluster.address.partition(':')[2]}", f"--dashboard-port={dashboard_port}"
-            cluster.start_node("--head", *ports, "--dashboard-host=127.0.0.1", "--num-cpus=0", "--num-gpus=0")
+            ports = [f"--port={cluster.address.partition(':')[2]}", f"--dashboard-port={dashboard_port}"]
+            ports += f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"
+            resources = "--num-cpus=0", "--num-gpus=0", "--object-store-memory=200000000"
+            cluster.start_node(*RAY, "start", "--head", "--block", "--dashboard-host=127.0.0.1", *ports, *resources)
             for _ in range(workers):
                 cluster.add_worker(cpus)
             yield cluster

@@ -67,7 +67,7 @@ def random_policy(widths=(64, 64), seed=0):
 
 
 def planted_policy(collapsed):
-    """Both drift over the false basin into the corner, unless the PLANTED neurons steer uphill. In one they are silent."""
+    """Both drift past the false basin into the corner, unless PLANTED steer uphill. In one those are silent."""
     first, second, head = (Layer(weight * 0.02, bias * 0.02) for weight, bias in random_policy().layers)
     first.weight[:, :2] = first.bias[:, :2] = 0
     head.bias[:] = -1

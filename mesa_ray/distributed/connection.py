@@ -59,8 +59,11 @@ def private_settings() -> Iterator[dict[str, str]]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         settings = LOOPBACK | dict.fromkeys(_HOME_VARIABLES, home)
         settings |= {"RAY_AUTH_TOKEN_PATH": str(token), "PYTHONUSERBASE": site.getuserbase()}
-        if os.name == "posix" and len(os.environ.get("RAY_TMPDIR", tempfile.gettempdir())) > _LONGEST_TEMP_PATH:
-            settings["RAY_TMPDIR"] = "/tmp"
+        if (
+            os.name == "posix"
+            and max(len(tempfile.gettempdir()), len(os.environ.get("RAY_TMPDIR", ""))) > _LONGEST_TEMP_PATH
+        ):
+            settings |= {"RAY_TMPDIR": "/tmp", "TMPDIR": "/tmp"}
         yield settings
 
 
@@ -118,6 +121,8 @@ def _join(address: str) -> str | None:
         raise UserError(
             f"--address is {address}; allowed: auto, or the head's host:port. From afar, use `ray job submit`"
         )
+    if under_job():  # Nodes that share a machine replace this folder under us when they fetch their own copy.
+        os.chdir(tempfile.gettempdir())
     # A job brings its own working folder. Otherwise the workers may not have this package.
     runtime_env = (
         None if under_job() else {"py_modules": [str(Path(mesa_ray.__file__).parent)], "excludes": ["__pycache__"]}

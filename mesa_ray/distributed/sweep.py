@@ -128,8 +128,12 @@ def run_sweep(
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with environment(_TUNE_SETTINGS), _shapes_by_value():
         sweep = Sweep(results, token, device if on_gpu else "cpu", named, dict(custom_shapes))
+        trainable = tune.with_resources(
+            tune.with_parameters(StackTrial, sweep=sweep), tune.PlacementGroupFactory([request])
+        )
+        trainable.__name__ = trainable.__qualname__ = StackTrial.__name__  # what the dashboard calls its actors
         tuner = tune.Tuner(
-            tune.with_resources(tune.with_parameters(StackTrial, sweep=sweep), tune.PlacementGroupFactory([request])),
+            trainable,
             tune_config=tune.TuneConfig(
                 search_alg=_ReadyStacks(named),
                 num_samples=len(named),

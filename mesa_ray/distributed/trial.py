@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from ray import tune
+from ray._raylet import setproctitle
 
 from mesa_ray.errors import UserError
 from mesa_ray.stages.machine import resolve_device, use_one_thread
@@ -41,6 +42,8 @@ class StackTrial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        # A reused actor keeps its first name, so the trial goes in the title that the dashboard and `top` show.
+        setproctitle(f"ray::{self.config['stack']}")
         try:
             if self._training is None:
                 check_shared(self._sweep.results, self._sweep.token)

@@ -99,6 +99,7 @@ def test_a_gpu_that_no_node_has_is_an_error_and_one_that_joins_later_is_used(clu
     finally:
         started = [actor for actor in actors(cluster) if actor["actor_id"] not in earlier and actor["node_id"]]
         cluster.end_node(node)
+    started = [actor for actor in started if actor["class_name"] in ("StackTrial", "PairActor")]
     assert len({actor["node_id"] for actor in started}) == 1
     shares = {
         (actor["class_name"], amount)

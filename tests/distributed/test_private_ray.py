@@ -67,6 +67,8 @@ def test_ctrl_c_stops_everything_and_meanwhile_the_folder_is_held(tmp_path, refu
     try:
         assert any(line.startswith("Training: ") for line in run.stdout)
         family = psutil.Process(run.pid).children(recursive=True)
+        titles = {" ".join(process.cmdline()).strip() for process in family for _ in range(20)}
+        assert any(title.startswith("ray::l_mixed_lambda_0_") for title in titles)  # as the dashboard lists it
         listeners = [
             c.laddr.ip for process in family for c in process.net_connections() if c.status == psutil.CONN_LISTEN
         ]

@@ -101,6 +101,9 @@ def test_a_checkpoint_keeps_everything_and_torch_adam_loads_it():
     import_checkpoint(checkpoint := export_checkpoint(learners, 0), again, 0, False, "test")
     torch.testing.assert_close(again.tensors(), learners.tensors(), atol=1e-12, rtol=0)
 
+    import_checkpoint(checkpoint, reset := Learners.zeros(settings, 1), 0, True, "test")
+    assert torch.equal(reset.params, learners.params) and not reset.grad_square.any() and not reset.steps.any()
+
     weights = [
         torch.tensor(checkpoint["log_std"]),
         *checkpoint["model_state_dict"].values(),
@@ -111,6 +114,3 @@ def test_a_checkpoint_keeps_everything_and_torch_adam_loads_it():
     sum(weight.sum() for weight in weights).backward()
     adam.step()
     assert adam.state[weights[0]]["step"] == 4 * 2 + 1
-
-    import_checkpoint(checkpoint, reset := Learners.zeros(settings, 1), 0, True, "test")
-    assert torch.equal(reset.params, learners.params) and not reset.grad_square.any() and not reset.steps.any()
