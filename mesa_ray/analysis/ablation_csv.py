@@ -2,13 +2,13 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from mesa_ray.analysis.costs import Costs
 from mesa_ray.errors import UserError
@@ -74,7 +74,8 @@ def _cost(cell: str, place: str) -> float:
 def read_costs(path: str) -> Costs:
     rows: dict[tuple[str, int, int], tuple[int, float]] = {}
     marks: dict[str, int] = {}  # the first line with each decimal mark
-    text = str(from_bytes(read_input(path, MAX_TABLE_BYTES)).best()).lstrip("\ufeff")
+    data = read_input(path, MAX_TABLE_BYTES)
+    text = data.decode(json.detect_encoding(data), errors="replace")  # The cells that matter are ASCII.
     for line, (seed, direction, neuron, cost) in _rows(text, path):
         at = f"{path}: line {line}:"
         if _name(direction) not in _DIRECTIONS:

@@ -81,7 +81,7 @@ def read_layers(document: Any, places: Sequence[str], outputs: int, source: str)
 
 def _policy(document: Any, source: str, layers: tuple[Layer, ...], statistics: str, config: str, reward: str) -> Policy:
     """The two formats keep the same things in different places: the last three arguments say where."""
-    if (activation := field(document, f"{config}activation", source, "tanh")) != "tanh":
+    if str(activation := field(document, f"{config}activation", source, "tanh")).strip().lower() != "tanh":
         raise UserError(f"{source}: {config}activation is {activation!r}; allowed: 'tanh'")
     obs_std = numbers(document, f"{statistics}obs_std", (OBS_DIM,), source)
     if (obs_std < 0).any():

@@ -1,0 +1,85 @@
+"""The examples in the README and the manual: `python` and `console` blocks are run, and `yaml` blocks are loaded."""
+
+import re
+import shlex
+import shutil
+from dataclasses import fields
+
+import pytest
+from support import DATA, ROOT, write_planted_pair
+
+from mesa_ray.cli.arguments import build_parser
+from mesa_ray.study.schema import Phase6, StudyFile
+from mesa_ray.study.study import load_study
+from mesa_ray.training import objectives
+from mesa_ray.training.settings import Settings
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(block, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, block in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+        )
+    ]
+
+
+@pytest.fixture(autouse=True)
+def users_folder(tmp_path, monkeypatch):
+    write_planted_pair(tmp_path)
+    for name in ("before.pt", "after.pt"):
+        shutil.copy(DATA / "original-format.pt", tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    yield
+    objectives.custom_shapes.clear()
+
+
+@pytest.mark.parametrize("block", blocks("python"))
+def test_python(block, ray_session, capsys, tmp_path):
+    exec(block, names := {})
+    if "api.patch" in block:
+        assert "protected_to_collapsed    0.94" in capsys.readouterr().out
+    elif "run_study" in block:
+        assert list(tmp_path.rglob("signature_ppo_squared_small_seed_0_*.pt"))
+    else:
+        assert (names["observations"][0, :2] - names["observation"][:2]).max() <= 0.05
+
+
+@pytest.mark.parametrize("block", blocks("console"))
+def test_commands(block, ray_session, command):
+    for line in block.splitlines():
+        program, *arguments = shlex.split(line)
+        assert program == "mesa-ray" and command(*arguments)
+
+
+@pytest.mark.parametrize("block", blocks("yaml"))
+def test_study_files(block, tmp_path):
+    (tmp_path / "study.yaml").write_text(block, encoding="utf-8")
+    assert load_study("study.yaml").policy_count > 0
+
+
+def test_the_long_commands_parse():
+    lines = (line.partition("#")[0] for block in blocks("(?:sh|powershell)") for line in block.values[0].splitlines())
+    matches = [match for line in lines if (match := re.search(r"(?:mesa-ray run|jobs/study.py) (.*)", line))]
+    assert len(matches) >= 3 and all(
+        load_study(build_parser().parse_args(["run", *m[1].split()]).config) for m in matches
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_every_key_of_a_study_file_is_documented():
+    page = (ROOT / "docs" / "study-files.md").read_text(encoding="utf-8")
+    keys = [*StudyFile.model_fields, *Phase6.model_fields, *(field.name for field in fields(Settings))]
+    assert [key for key in keys if f"`{key}`" not in page] == []
