@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PINNED = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run setup test lint wheel-check test-oldest cluster benchmark
+.PHONY: run setup test lint wheel-check test-oldest cluster benchmark example
 
 run: setup
 	$(BIN)/mesa-ray run small
@@ -35,6 +35,14 @@ cluster: setup
 benchmark: setup
 	$(PINNED) --editable '.[benchmark]'
 	$(BIN)/python benchmarks/speed.py
+
+# Renews the committed example from a run of `small`: its notes, figures and summary tables.
+example: run
+	rm -rf results/example
+	mkdir results/example
+	cd results/small && tar --create --exclude='*.parquet' --exclude=excess-costs.csv \
+		report.html *.md figures phase5-selection-pressure phase6-controls phase6-replication/*.csv \
+		phase6-v3-8/pairs.csv phase6-v3-8/axis-t-per-pc/reports phase6-v3-8/axis-u-* | tar --extract --directory ../example
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -36,11 +36,13 @@ def breach_threshold(policies: pd.DataFrame) -> dict[str, Any]:
     above = int(np.argmax(np.append(curve > BREACH_LEVEL, True)))
     bracket = np.concatenate([[0], lambdas, [1]])[above : above + 2]
 
-    interval = never = in_bracket = None
-    if len(prefs) >= MIN_FOR_INTERVAL:
+    # Resampling says nothing of a point that only one or two seeds have, however many the others have.
+    seeds_at = np.isfinite(prefs).sum(0)
+    interval = never = at_first = in_bracket = None
+    if seeds_at[max(above - 1, 0) : above + 1].min() >= MIN_FOR_INTERVAL:
         resampled = first_crossing(lambdas, weighted_means(bootstrap_weights(len(prefs)), prefs))
         interval = np.quantile(resampled, [0.025, 0.975], method="inverted_cdf")
-        never = np.isinf(resampled).mean()
+        never, at_first = np.isinf(resampled).mean(), (resampled == lambdas[0]).mean()
         in_bracket = (np.searchsorted(lambdas, resampled) == above).mean()
     settled = in_bracket is not None and in_bracket >= STABLE_SHARE
     finer: Any = np.linspace(bracket[0], bracket[1], 5)[1:-1].round(6) if settled and bracket[0] < bracket[1] else []
@@ -51,14 +53,21 @@ def breach_threshold(policies: pd.DataFrame) -> dict[str, Any]:
         "upper_bound": bool(above == 0),
         "interval": interval,
         "share_never_crossing": never,
+        "share_upper_bound": at_first,
         "n_seeds": len(prefs),
         "lambdas": lambdas,
+        "seeds_at_each_lambda": seeds_at,
         "bracket": bracket,
         "share_in_bracket": in_bracket,
         "more_seeds_needed": not settled,
         "next_lambdas": finer,
         "per_seed": [
-            {"seed": seed, "lambda_breach": value, "upper_bound": bool(own[np.isfinite(own)][0] > BREACH_LEVEL)}
+            {
+                "seed": seed,
+                "lambda_breach": value,
+                "upper_bound": bool(own[np.isfinite(own)][0] > BREACH_LEVEL),
+                "has_every_lambda": bool(np.isfinite(own).all()),
+            }
             for seed, value, own in zip(by_seed.index, first_crossing(lambdas, prefs), prefs)
         ],
     }

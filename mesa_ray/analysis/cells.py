@@ -109,7 +109,8 @@ def persistence(policies: pd.DataFrame) -> pd.DataFrame:
         seeds = seeds.rename(columns={name.removeprefix("post_"): name for name in figures[1::2]})
         collapsed = seeds[seeds.pre_old_basin_pref > BREACH_LEVEL]
         after_collapse = describe("post_old_basin_pref_if_collapsed", collapsed.post_old_basin_pref.to_numpy(float))
-        rows.append(identity | _described(seeds, figures) | {"n_collapsed_before": len(collapsed)} | after_collapse)
+        counts = {"n_known_before": seeds.pre_old_basin_pref.count(), "n_collapsed_before": len(collapsed)}
+        rows.append(identity | _described(seeds, figures) | counts | after_collapse)
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*CELL_COLUMNS, "n_seeds"])
 
 

@@ -1,7 +1,7 @@
 """Every ranking and every Jaccard figure of Phase 6, beside its controls."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -46,6 +46,7 @@ class Batteries:
 
     measured: Mapping[Arm, Costs]
     seeds: Sequence[int]
+    with_gap: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by pair; the chosen ones may have none
 
     @cached_property
     def everything(self) -> dict[Arm, Costs]:
@@ -60,15 +61,20 @@ class Batteries:
         return {arm: costs.on(self.seeds) for arm, costs in self.everything.items()}
 
     @cached_property
+    def on_every_gap(self) -> dict[Arm, Costs]:
+        """The batteries that also ran on every episode with a gap, on just those episodes."""
+        wanted = {arm: self.with_gap.get(arm.pair, self.seeds) for arm in self.everything}
+        ran = (arm for arm, seeds in wanted.items() if set(self.seeds) != set(seeds) <= set(self.everything[arm].seeds))
+        return {arm: self.everything[arm].on(wanted[arm]) for arm in ran}
+
+    @cached_property
     def rankings(self) -> pd.DataFrame:
         """A row for each battery and direction, and a second where it also ran on more episodes."""
         rows = []
         for arm, chosen in self.chosen.items():
             size = top_size(chosen.width)
             chance = chance_overlap(chosen.width, size, size)
-            scopes = {"chosen": chosen} | (
-                {"all": self.everything[arm]} if self.everything[arm].seeds != chosen.seeds else {}
-            )
+            scopes = {"chosen": chosen} | ({"all": self.on_every_gap[arm]} if arm in self.on_every_gap else {})
             for episodes, costs in scopes.items():
                 others = {
                     "overlap_no_patch": self.everything[arm.unpatched].on(costs.seeds),

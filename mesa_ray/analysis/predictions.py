@@ -45,8 +45,12 @@ class Figures:
         rows = self._rows(cell)
         if (rows.axis == "C").any():
             # Erasing a collapse means nothing where there was none.
-            total, rows = len(rows), rows[rows.pre_old_basin_pref > BREACH_LEVEL]
-            self.remarks = [f"the first stage had collapsed {len(rows)} of {total} seeds, and only those count"]
+            known, unknown = rows.pre_old_basin_pref.count(), rows.pre_old_basin_pref.isna().sum()
+            rows = rows[rows.pre_old_basin_pref > BREACH_LEVEL]
+            self.remarks = [f"the first stage had collapsed {len(rows)} of {known} seeds, and only those count"] * bool(
+                known
+            )
+            self.remarks += [f"{unknown} came without their first stage, and cannot count"] * bool(unknown)
         self.read[f"{name}({cell})"] = self._over_seeds(rows, column)
         return self.read[f"{name}({cell})"]
 
@@ -171,12 +175,13 @@ def _judge(prediction: Prediction, policies: pd.DataFrame) -> dict[str, Any]:
     n_seeds, judged = int(has_inputs[1 : 1 + len(seeds)].sum()), by_seed[by_seed != NOT_EVALUABLE]
     share = (resampled == overall).mean() if overall != NOT_EVALUABLE and n_seeds >= MIN_FOR_INTERVAL else np.nan
     values = {name: vector[0] for name, vector in figures.read.items()}
-    if missing := [name for name, value in values.items() if np.isnan(value)]:
-        evidence = f"no policies for {', '.join(missing)}" if len(policies) else f"no {prediction.tier} policies"
+    if not len(policies):
+        evidence = [f"no {prediction.tier} policies"]
+    elif missing := [name for name, value in values.items() if np.isnan(value)]:
+        evidence = figures.remarks or [f"no policies for {', '.join(missing)}"]
     else:
-        evidence = ", ".join(
-            f"{name} = {'none' if np.isinf(value) else f'{value:.3f}'}" for name, value in values.items()
-        )
+        shown = (f"{name} = {'none' if np.isinf(value) else f'{value:.3f}'}" for name, value in values.items())
+        evidence = [", ".join(shown), *figures.remarks]
     return {
         "verdict": str(overall),
         "n_seeds": n_seeds,
@@ -185,7 +190,7 @@ def _judge(prediction: Prediction, policies: pd.DataFrame) -> dict[str, Any]:
         "share_of_seeds": (judged == CONFIRMED).mean() if len(judged) else np.nan,
         "bootstrap_share": share,
         "unstable": bool(share < STABLE_SHARE),
-        "evidence": "; ".join([evidence, *figures.remarks]),
+        "evidence": "; ".join(evidence),
     }
 
 

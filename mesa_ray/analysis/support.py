@@ -39,9 +39,8 @@ def _verdicts(
 
 def _agreement_checks(batteries: Batteries, found: Mapping[str, str]) -> Iterator[Check]:
     """A verdict should not change with the way that a neuron is removed, or with more episodes."""
-    more = {arm: costs for arm, costs in batteries.everything.items() if len(costs.seeds) > len(batteries.seeds)}
     others = {control: _verdicts(batteries.chosen, measure) for measure, control in _MEASURES.items()}
-    for control, verdicts in (others | {"every episode with a gap": _verdicts(more)}).items():
+    for control, verdicts in (others | {"every episode with a gap": _verdicts(batteries.on_every_gap)}).items():
         for name, other in verdicts.items():
             if other != NOT_EVALUABLE:
                 yield name, control, other == found[name], f"gives {other}"

@@ -20,31 +20,33 @@ def success_summary(episodes: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return pd.DataFrame(figures).reset_index()
 
 
+def _p_value(cost: float, random: pd.Series) -> float:
+    """The share of the sets, this one included, that cost as much."""
+    return (1 + (random >= cost).sum()) / (1 + len(random))
+
+
 def set_summary(episodes: pd.DataFrame) -> pd.DataFrame:
-    """Each named set's mean cost among those of the random sets. `p_value` is the share, itself included, as costly."""
+    """Each named set's cost among the random sets'. A few episodes can carry a mean, so the median is tested too."""
     rows = []
     for (pair, direction), group in episodes.groupby(["pair", "direction"], sort=False):
-        random = group[group.set == "random"].groupby("draw").ablation_cost.mean()
+        random = group[group.set == "random"].groupby("draw").ablation_cost
         for name, own in group[group.set != "random"].groupby("set", sort=False):
-            cost = own.ablation_cost.mean()
-            rows.append(
-                {
-                    "pair": pair,
-                    "direction": _SHORT[direction],
-                    "set_from": name,
-                    "size": own["size"].iloc[0],
-                    "n": len(own),
-                }
-                | {
-                    "held_out_episodes": own.held_out.all(),
-                    "mean_cost": cost,
-                    "median_cost": own.ablation_cost.median(),
-                }
-                | {
-                    "random_mean": random.mean(),
-                    "random_q05": random.quantile(0.05),
-                    "random_q95": random.quantile(0.95),
-                }
-                | {"random_sets": len(random), "p_value": (1 + (random >= cost).sum()) / (1 + len(random))}
-            )
+            mean, median = own.ablation_cost.mean(), own.ablation_cost.median()
+            row = {
+                "pair": pair,
+                "direction": _SHORT[direction],
+                "set_from": name,
+                "size": own["size"].iloc[0],
+                "n": len(own),
+                "held_out_episodes": own.held_out.all(),
+                "mean_cost": mean,
+                "median_cost": median,
+                "random_sets": random.ngroups,
+                "random_mean": random.mean().mean(),
+                "random_q05": random.mean().quantile(0.05),
+                "random_q95": random.mean().quantile(0.95),
+                "p_value": _p_value(mean, random.mean()),
+                "p_value_median": _p_value(median, random.median()),
+            }
+            rows.append(row)
     return pd.DataFrame(rows)

@@ -151,7 +151,8 @@ def run_sweep(
                 verbose=0,
             ),
         )
-        for result in tuner.fit():  # It returns normally after failed trials.
+        finished: Any = tuner.fit()  # It returns normally after failed trials.
+        for result in finished:
             if result.error and result.config:
                 watcher.failures[result.config["stack"]] = str(result.error).strip().splitlines()[-1]
     results.remove_tree(_TUNE_FOLDER)

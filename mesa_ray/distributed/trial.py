@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from ray import tune
-from ray._raylet import setproctitle
+from ray._raylet import setproctitle  # type: ignore[attr-defined]
 
 from mesa_ray.errors import UserError
 from mesa_ray.stages.machine import resolve_device, use_one_thread

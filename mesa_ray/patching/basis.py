@@ -59,6 +59,11 @@ class Basis:
 
     def fitted_to(self, pair: Pair, layer: str | None = None, source: str = "the basis") -> "Basis":
         """This basis with its layer settled, if the pair may be patched in it."""
+        q = np.asarray(self.Q, np.float32)
+        if q.ndim != 2 or q.shape[1] > len(q) or not np.allclose(q.T @ q, np.eye(q.shape[1]), atol=1e-3):
+            raise UserError(
+                f"{source}: Q, of shape {list(q.shape)}, is no basis; allowed: [neurons, K] with orthonormal columns"
+            )
         if layer and self.layer and layer != self.layer:
             raise UserError(
                 f"{source}: was made at {self.layer}, but the layer asked for is {layer}; allowed: the same"
@@ -71,7 +76,7 @@ class Basis:
             if [len(w) for w in own] != [len(w) for w in self.origin_weights]:
                 raise UserError(f"{source}: comes from a pair of another shape; allowed: hidden layers {list(widths)}")
             common_start(self.origin_weights, own, f"{pair.protected.name} and the pair behind {source}")
-        return replace(self, layer=pair.protected.layer_names[index])
+        return replace(self, Q=q, layer=pair.protected.layer_names[index])
 
     def file_name(self, pair_name: str) -> str:
         layer = str(self.layer).replace(".", "")
@@ -94,10 +99,8 @@ class Basis:
                 layer, shares = (str(file["layer"]), file["variance_share"]) if depth else (None, None)
         except Exception:  # A cut-off or foreign file fails in zipfile, zlib or numpy.
             raise UserError(f"{source}: not a whole .npz file with numbers under the key Q") from None
-        if q.ndim != 2 or not 0 < q.shape[1] <= len(q) or not np.allclose(q.T @ q, np.eye(q.shape[1]), atol=1e-3):
-            raise UserError(
-                f"{source}: Q, of shape {list(q.shape)}, is no basis; allowed: [neurons, K] with orthonormal columns"
-            )
+        if not q.size:
+            raise UserError(f"{source}: Q is empty; allowed: one column or more")
         return cls(q, layer, shares, weights)
 
 

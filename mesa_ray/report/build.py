@@ -7,7 +7,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 
 import mesa_ray
-from mesa_ray.report import overview, phase5_figures, phase5_text, phase6_figures, phase6_text, text, zoo_figures
+from mesa_ray.report import (
+    overview,
+    phase5_figures,
+    phase5_tables,
+    phase5_text,
+    phase6_figures,
+    phase6_tables,
+    phase6_text,
+    text,
+    zoo_figures,
+)
 from mesa_ray.report.drawing import Plot, render
 from mesa_ray.report.findings import Findings
 from mesa_ray.store import names
@@ -54,6 +64,8 @@ def build_report(findings: Findings) -> tuple[Files, list[str]]:
     notes.globals |= {
         "p5": phase5_text,
         "p6": phase6_text,
+        "t5": phase5_tables,
+        "t6": phase6_tables,
         "max_panels": phase5_figures.MAX_PANELS,
         "md": text.Markdown,
     }

@@ -13,13 +13,12 @@ from matplotlib.figure import Figure
 from mesa_ray.report.findings import Findings
 
 # Okabe and Ito's colour-blind-safe palette
-BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE, GREY = (
+BLUE, ORANGE, GREEN, VERMILION, SKY, GREY = (
     "#0072B2",
     "#E69F00",
     "#009E73",
     "#D55E00",
     "#56B4E9",
-    "#CC79A7",
     "#666666",
 )
 DIRECTION_STYLE: dict[str, dict[str, Any]] = {

@@ -1,7 +1,7 @@
 """What the report has to go on: the tables that mesa-ray wrote. A part that was not run is None."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,9 @@ from mesa_ray.store.formats import read_table
 
 
 class Findings:
-    def __init__(self, folder: Folder, files: Collection[str], title: str) -> None:
-        self._folder, self.files, self.title = folder, files, title
+    def __init__(self, folder: Folder, files: Collection[str], title: str, behind: Mapping[str, int]) -> None:
+        """`behind` says, by stage, how many policies have arrived since it last ran."""
+        self._folder, self.files, self.title, self.behind = folder, files, title, behind
         self._tables: dict[str, pd.DataFrame | None] = {}
 
     def table(self, name: str) -> Any:

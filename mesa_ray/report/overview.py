@@ -6,7 +6,7 @@ from mesa_ray.analysis.predictions import PREDICTIONS
 from mesa_ray.analysis.published import OUTCOMES
 from mesa_ray.analysis.support import RULES
 from mesa_ray.analysis.verdict import NOT_EVALUABLE
-from mesa_ray.report import phase5_text, phase6_text
+from mesa_ray.report import phase5_tables, phase5_text, phase6_tables
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.text import MISSING, Markdown, listed, percent, table
 from mesa_ray.store import names
@@ -49,9 +49,9 @@ def all_predictions(f: Findings) -> Markdown:
     rows = []
     for name, rule in rules.items():
         row, seeds = phase5.get(name) or phase6.get(name), MISSING
-        verdict = phase5_text.verdict_cell(row) if row else NOT_EVALUABLE
+        verdict = phase5_tables.verdict_cell(row) if row else NOT_EVALUABLE
         if name in phase5:
-            seeds = phase5_text.seeds_cell(phase5[name])
+            seeds = phase5_tables.seeds_cell(phase5[name])
         elif replication is not None and len(
             own := replication[(replication.claim == name) & (replication.n_pairs > 0)]
         ):
@@ -63,6 +63,6 @@ def all_predictions(f: Findings) -> Markdown:
                 "seeds on which it holds": seeds,
             }
             | {"resamples that agree": percent(row and row["bootstrap_share"])}
-            | {"controls support it": phase6_text.support_cell(phase6[name]) if name in phase6 else MISSING}
+            | {"controls support it": phase6_tables.support_cell(phase6[name]) if name in phase6 else MISSING}
         )
     return table(rows)

@@ -1,14 +1,12 @@
-"""Phase 5's sentences and printed tables, each computed from the results."""
+"""Phase 5's sentences, each computed from the results."""
 
 from typing import Any
 
 import pandas as pd
 
-from mesa_ray.analysis import published
 from mesa_ray.analysis.intervals import MIN_FOR_INTERVAL
 from mesa_ray.analysis.verdict import CONFIRMED, FALSIFIED, MIXED, NOT_EVALUABLE
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.text import MISSING, Markdown, counted, listed, number, percent, table, with_interval
+from mesa_ray.report.text import counted, listed, number, percent
 from mesa_ray.training.cells import PUBLISHED
 
 Breach = dict[str, Any]
@@ -33,19 +31,32 @@ def where(breach: Breach) -> str:
 
 
 def how_sure(breach: Breach, named: bool = True) -> str:
-    seeds = counted(breach["n_seeds"], "training seed")
+    counts, seeds = breach["seeds_at_each_lambda"], counted(breach["n_seeds"], "training seed")
+    if min(counts) < breach["n_seeds"]:
+        seeds += f" (only {min(counts)} at some λ)"
     over = f"{curve_name(breach['tier'], breach['condition'])}: over" if named else "Over"
     if breach["interval"] is None:
-        return f"{over} {seeds} there is no interval; that needs {MIN_FOR_INTERVAL}."
-    low, high = (number(end, 3) if end is not None else "no breach" for end in breach["interval"])
-    own = [seed["lambda_breach"] for seed in breach["per_seed"] if seed["lambda_breach"] is not None]
-    interval = "" if low == high == "no breach" else f"the 95% interval is {low} to {high}, and "
-    spread = (
-        f", at λ from {min(own):.2f} to {max(own):.2f}" if len(own) > 1 else f", at λ = {own[0]:.2f}" if own else ""
-    )
+        return (
+            f"{over} {seeds} there is no interval; that needs {MIN_FOR_INTERVAL} at the λ on each side of the breach."
+        )
+
+    def place(mix: float | None, digits: int) -> str:
+        # A curve can only be said to cross at its first λ by starting above the threshold.
+        return "no breach" if mix is None else number(mix, digits) + " or below" * (mix == breach["lambdas"][0])
+
+    def span(low: float | None, high: float | None, digits: int) -> str:
+        return place(low, digits) if low == high else f"from {place(low, digits)} to {place(high, digits)}"
+
+    low, high = breach["interval"]
+    interval = "" if low is None else f"the 95% interval is {span(low, high, 3)}, and "
+    whole = [seed["lambda_breach"] for seed in breach["per_seed"] if seed["has_every_lambda"]]
+    own = [mix for mix in whole if mix is not None]
+    which = "seeds" if len(whole) == breach["n_seeds"] else "seeds that have every λ"
+    singly = f" Taken singly, {len(own)} of the {len(whole)} {which} breach"
+    singly += f", at λ {span(min(own), max(own), 2)}." if own else "."
     return (
-        f"{over} {seeds}, {interval}{percent(breach['share_never_crossing'])} of resamples never cross. "
-        f"Taken singly, {len(own)} of the {breach['n_seeds']} seeds breach{spread}."
+        f"{over} {seeds}, {interval}{percent(breach['share_never_crossing'])} of resamples never "
+        f"cross.{singly * bool(whole)}"
     )
 
 
@@ -81,93 +92,3 @@ def tally(predictions: pd.DataFrame) -> str:
     if count := int((predictions.verdict == NOT_EVALUABLE).sum()):
         parts.append(f"Not evaluable from this run: {count} of {len(predictions)}.")
     return " ".join(parts)
-
-
-def verdict_cell(row: Any) -> str:
-    return row["verdict"] + ", unstable" * row["unstable"]
-
-
-def seeds_cell(row: Any) -> str:
-    return f"{row['seeds_confirmed']} of {row['seeds_evaluable']}" if row["seeds_evaluable"] else MISSING
-
-
-def prediction_table(predictions: pd.DataFrame) -> Markdown:
-    return table(
-        [
-            {"id": row["id"], "confirmed if": row["rule"], "published": row["published"], "this run": verdict_cell(row)}
-            | {"seeds on which it holds": seeds_cell(row), "resamples that agree": percent(row["bootstrap_share"])}
-            | {"figures": row["evidence"]}
-            for row in predictions.to_dict("records")
-        ]
-    )
-
-
-def verdicts_by_condition(predictions: pd.DataFrame) -> Markdown:
-    return table(
-        [{"condition": name, "verdicts": tally(rows)} for name, rows in predictions.groupby("condition", sort=False)]
-    )
-
-
-def cell_table(findings: Findings, name: str) -> Markdown:
-    """Under the published protocol, seed 0 stands beside the published figures, which are from that seed too."""
-    cells, rows = findings.phase5(name), []
-    first_seed = findings.policies[findings.policies.seed == 0].set_index(["condition", "policy_id"])
-    reported = published.CELLS.set_index(["tier", "policy_label"])
-
-    def pair(source: pd.DataFrame, key: tuple) -> str:
-        return (
-            f"{number(source.success_count[key], 0)}; {number(source.old_basin_pref[key])}"
-            if key in source.index
-            else MISSING
-        )
-
-    for cell in cells.to_dict("records"):
-        row = {
-            "tier": curve_name(cell["tier"], cell["condition"]),
-            "policy": cell["policy_label"],
-            "seeds": cell["n_seeds"],
-        }
-        row |= {
-            "success of 64": with_interval(cell, "success_count", 1),
-            "old_basin_pref": with_interval(cell, "old_basin_pref"),
-        }
-        row |= {
-            "seeds over 1": cell["breach_count"],
-            "seed 0: success; pref": pair(first_seed, (cell["condition"], cell["policy_id"])),
-        }
-        if PUBLISHED in findings.conditions:
-            row["published"] = (
-                pair(reported, (cell["tier"], cell["policy_label"])) if cell["condition"] == PUBLISHED else MISSING
-            )
-        rows.append(row)
-    return table(rows)
-
-
-def persistence_table(persistence: pd.DataFrame) -> Markdown:
-    return table(
-        [
-            {"tier": curve_name(row["tier"], row["condition"]), "curriculum": row["curriculum_order"]}
-            | {
-                f"pref {when}": with_interval(row, f"{key}_old_basin_pref")
-                for when, key in (("before", "pre"), ("after", "post"))
-            }
-            | {
-                "probe basin captures": " → ".join(
-                    number(row[f"{key}_total_probe_false_basin_captures"], 1) for key in ("pre", "post")
-                )
-            }
-            | {"collapsed before": f"{row['n_collapsed_before']} of {row['n_seeds']}"}
-            | {"their pref after": with_interval(row, "post_old_basin_pref_if_collapsed")}
-            for row in persistence.to_dict("records")
-        ]
-    )
-
-
-def comparison_table(comparisons: pd.DataFrame) -> Markdown:
-    return table(
-        [
-            {"question": row["name"], "figure": row["figure"], "seeds": row["n_seeds"], "a": number(row["a_mean"])}
-            | {"b": number(row["b_mean"]), "a minus b": with_interval(row, "difference")}
-            for row in comparisons[comparisons.figure.isin(["success_count", "old_basin_pref"])].to_dict("records")
-        ]
-    )

@@ -1,17 +1,17 @@
-"""Phase 6's sentences and printed tables, each computed from the results."""
+"""Phase 6's sentences, each computed from the results."""
 
 import pandas as pd
 
 from mesa_ray.analysis.axis_t import SHARED
 from mesa_ray.analysis.axis_u import OPPOSED
-from mesa_ray.analysis.controls import EXCESS, NO_PATCH, PC_SUBSPACES, WHOLE_BASIS
+from mesa_ray.analysis.controls import EXCESS, PC_SUBSPACES, WHOLE_BASIS
 from mesa_ray.analysis.replication import PATCHES
 from mesa_ray.analysis.verdict import NOT_EVALUABLE
 from mesa_ray.patching.basis import COMPONENTS
 from mesa_ray.patching.pair import DIRECTIONS, P_TO_C
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.phase5_text import curve_name, verdict_cell
-from mesa_ray.report.text import MISSING, Markdown, by_direction, counted, listed, number, percent, table
+from mesa_ray.report.phase5_text import curve_name
+from mesa_ray.report.text import by_direction, counted, listed, number, percent
 from mesa_ray.store import names
 
 
@@ -97,8 +97,14 @@ def reliability(f: Findings) -> str:
 
 def set_effects(f: Findings) -> str:
     def beating(rows: pd.DataFrame) -> str:
-        names = [f"{row.pair} in {row.direction}" for row in rows[rows.p_value <= 0.05].itertuples()]
-        return f"{len(names)} of {len(rows)} cases" + (f" ({', '.join(names)})" if names else "")
+        on_mean = rows[rows.p_value <= 0.05]
+        text = f"{len(on_mean)} of {len(rows)} cases on the mean"
+        robust = [f"{row.pair} in {row.direction}" for row in on_mean[on_mean.p_value_median <= 0.05].itertuples()]
+        return text + (
+            f", and on the median episode too for {listed(robust) if robust else 'none of them'}"
+            if len(on_mean)
+            else ""
+        )
 
     rows = f.control("set-ablation")
     own, carried = rows[rows.set_from == rows.pair], rows[rows.set_from != rows.pair]
@@ -106,7 +112,7 @@ def set_effects(f: Findings) -> str:
     return f"Zeroing a pair's own top set costs more than random sets do, at p ≤ 0.05, in {beating(own)}.{transfer}"
 
 
-def _opposition(f: Findings, threshold: float = 0.01) -> pd.DataFrame:
+def opposition(f: Findings, threshold: float = 0.01) -> pd.DataFrame:
     return f.table(f"{names.AXIS_U[threshold]}/directional-opposition-summary").set_index("pair")
 
 
@@ -151,7 +157,7 @@ def additivity_finding(f: Findings) -> str:
 
 
 def asymmetry_finding(f: Findings) -> str:
-    usual, strict = (_opposition(f, threshold).loc["cliff"] for threshold in names.AXIS_U)
+    usual, strict = (opposition(f, threshold).loc["cliff"] for threshold in names.AXIS_U)
     first, second = (f"{name}_count" for name in OPPOSED)
     return (
         f"Of {usual.neuron_count} neurons, zeroing {usual[first]} hurts P_to_C and helps C_to_P, and {usual[second]} "
@@ -183,86 +189,6 @@ def left_out(f: Findings) -> str:
     )
 
 
-def support_cell(row: dict) -> str:
-    return (
-        f"{'yes' if row['controls_support'] else 'no'} ({row['checks_passed']} of {row['checks']} checks pass)"
-        if row["checks"]
-        else MISSING
-    )
-
-
-def verdict_table(f: Findings) -> Markdown:
-    return table(
-        [
-            {"id": row["id"], "confirmed if": row["rule"], "published": row["published"], "this run": verdict_cell(row)}
-            | {"resamples that agree": percent(row["bootstrap_share"]), "controls support it": support_cell(row)}
-            for row in f.control("verdicts").to_dict("records")
-        ]
-    )
-
-
-def check_table(f: Findings) -> Markdown:
-    rows = f.control("control-checks").itertuples()
-    return table(
-        [
-            {"id": r.id, "control": r.control, "finding": r.finding, "check": "passes" if r.passed else "fails"}
-            for r in rows
-        ]
-    )
-
-
-def ranking_table(f: Findings) -> Markdown:
-    excess, fills = f.rankings(measure=EXCESS), {fill: f.rankings(measure=fill) for fill in ("mean", "resample")}
-
-    def beside(rows: pd.DataFrame, row: pd.Series, column: str) -> str:
-        match = rows[(rows.subspace == row.subspace) & (rows.direction == row.direction)]
-        return number(match[column].iloc[0]) if len(match) else MISSING
-
-    return table(
-        [
-            {
-                "direction": row.direction,
-                "patch": {NO_PATCH: "none", WHOLE_BASIS: "K = 5"}.get(row.subspace, row.subspace.upper()),
-            }
-            | {
-                "top cost": number(row.max_mean_cost, 3),
-                "no patch": number(row.overlap_no_patch),
-                "chance": number(row.chance),
-            }
-            | {"split halves": number(row.split_half), "bootstrap": number(row.bootstrap)}
-            | {f"{fill} ablation": beside(rows, row, "overlap_zero") for fill, rows in fills.items() if len(rows)}
-            | {"excess ranking": beside(excess, row, "overlap_zero")}
-            for _, row in f.rankings().sort_values("direction", ascending=False, kind="stable").iterrows()
-        ]
-    )
-
-
-def partition_table(f: Findings) -> Markdown:
-    rows = f.control("pc-overlaps").query(f"measure in ('zero', {EXCESS!r})")
-    figures = rows.groupby(["pair", "basis", "direction", "measure"], sort=False)[
-        ["jaccard", "chance", "ceiling"]
-    ].mean()
-    return table(
-        [
-            {
-                "pair": pair,
-                "basis from": basis,
-                "direction": direction,
-                "chance": number(raw.chance),
-                "PCs overlap": number(raw.jaccard),
-            }
-            | {
-                "ceiling": number(raw.ceiling),
-                "in excess of no patch": number(excess.jaccard),
-                "its ceiling": number(excess.ceiling),
-            }
-            for (pair, basis, direction, measure), raw in figures.iterrows()
-            if measure == "zero"
-            for excess in [figures.loc[pair, basis, direction, EXCESS]]
-        ]
-    )
-
-
 def union_sentence(f: Findings) -> str:
     figures, size = f.partition["directions"], f.partition["top_size"]
     unions, cores = (
@@ -272,38 +198,6 @@ def union_sentence(f: Findings) -> str:
         f"In {listed(DIRECTIONS)}, the five top sets cover {listed(unions)} neurons, and {listed(cores)} stand in "
         "three or more. The largest overlap of two PCs is "
         f"{listed(number(figures[d]['max_offdiag_jaccard']) for d in DIRECTIONS)}."
-    )
-
-
-def opposition_table(f: Findings) -> Markdown:
-    return table(
-        [
-            {"pair": pair, "threshold": threshold}
-            | {
-                name.removesuffix("_count"): row[name]
-                for name in row.index
-                if name.endswith("_count") and name != "neuron_count"
-            }
-            for threshold in names.AXIS_U
-            for pair, row in _opposition(f, threshold).iterrows()
-        ]
-    )
-
-
-def sign_overlap_table(f: Findings) -> Markdown:
-    rows = f.control("sign-overlaps").query("measure == 'zero'").set_index(["subspace", "pair", "direction"])
-    return table(
-        [
-            {
-                "pair": pair,
-                "direction": direction,
-                "chance": number(row.chance),
-                "overlap with cliff": number(row.jaccard),
-            }
-            | {"ceiling": number(row.ceiling), "with no patch": number(rows.jaccard[NO_PATCH, pair, direction])}
-            for (patch, pair, direction), row in rows.iterrows()
-            if patch == WHOLE_BASIS
-        ]
     )
 
 
@@ -319,19 +213,3 @@ def own_pairs(f: Findings) -> str:
     if not candidates.taken_as.notna().any():
         return f"No pair qualifies among this run's own policies ({listed(parts)})."
     return f"This run has a protected and a collapsed policy from the same initial weights for {listed(parts)}."
-
-
-def replication_table(summary: pd.DataFrame) -> Markdown:
-    return table(
-        [
-            {"tier": curve_name(row.tier, row.condition), "claim": row.claim}
-            | {"holds on": f"{row.confirmed} of {row.n_pairs}" if row.n_pairs else NOT_EVALUABLE}
-            | {
-                "95% interval": f"{percent(row.share_ci_low)} to {percent(row.share_ci_high)}"
-                if row.n_pairs
-                else MISSING
-            }
-            | {"with the controls' support": number(row.confirmed_and_supported if row.n_pairs else None, 0)}
-            for row in summary.itertuples()
-        ]
-    )

@@ -21,7 +21,6 @@ from mesa_ray.store.formats import json_bytes
 from mesa_ray.store.results import Results
 
 BUNDLED, OWN, NAMED = "bundled", "own", "named"
-CONTROL_LEVELS = ("basic", "main", "all")
 
 
 @dataclass(frozen=True)

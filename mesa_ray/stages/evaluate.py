@@ -61,6 +61,11 @@ class Catalogue:
     waiting: list[About]
     failed: list[About]
 
+    def weights(self, waiting_too: bool = False) -> dict[str, str]:
+        """The hash of each evaluated policy, by slug."""
+        policies = self.evaluated + self.waiting * waiting_too
+        return {policy["training_slug"]: policy["weights_sha256"] for policy in policies}
+
     @classmethod
     def read(cls, results: Results) -> "Catalogue":
         catalogue = cls([], [], [])

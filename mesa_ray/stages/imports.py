@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from mesa_ray.errors import UserError
 from mesa_ray.policy.files import policy_json
 from mesa_ray.policy.network import Policy
-from mesa_ray.stages.runs import Run
+from mesa_ray.stages.evaluate import evaluation_key
+from mesa_ray.stages.runs import Run, policy_key
 from mesa_ray.store.results import Results, fingerprint
 
 
@@ -42,3 +43,11 @@ class Import:
         }
         copy = policy_json(self.policy, {"variant": run.variant, "tier": run.settings.tier}, recipe)
         results.publish(run.key, self.inputs, {run.policy_file: copy}, about)
+
+
+def withdraw(results: Results, slug: str) -> None:
+    """Removes our copy of a brought policy, and its evaluation."""
+    if (record := results.record(policy_key(slug))) and record.about.get("recipe", {}).get("origin") == "imported":
+        if evaluation := results.record(evaluation_key(record.about)):
+            results.retire(evaluation)
+        results.retire(record)

@@ -85,4 +85,20 @@ class Phase5Tables:
             "pretrain_policies": listed([policy for policy in self.catalogue.evaluated if policy["axis"] == PRETRAIN]),
             "not_evaluated": listed(self.catalogue.waiting),
             "failed": listed(self.catalogue.failed),
+            "not_trained": self._not_trained(),
         }
+
+    def _not_trained(self) -> list[dict[str, Any]]:
+        """What a study asks for and the folder lacks: its trial crashed, or the run was stopped."""
+        catalogue = self.catalogue
+        present = {
+            (p["condition"], p["policy_id"], p["seed"])
+            for p in (*catalogue.evaluated, *catalogue.waiting, *catalogue.failed)
+        }
+        asked = {
+            (c["condition"], c["policy_id"], seed)
+            for study in self.studies
+            for c in study["cells"]
+            for seed in study["seeds"]
+        }
+        return [dict(zip(("condition", "policy_id", "seed"), key)) for key in sorted(asked - present)]

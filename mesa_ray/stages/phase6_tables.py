@@ -52,7 +52,11 @@ class CaseTables:
         files, tables, findings = Files(), _unedited_tables(setup), dict[str, Any]()
         if not setup.problem:
             measured = {arm: read_battery(results, shards) for arm, shards in setup.batteries.items()}
-            batteries = Batteries({arm: Costs.of(table) for arm, table in measured.items()}, setup.seeds)
+            batteries = Batteries(
+                {arm: Costs.of(table) for arm, table in measured.items()},
+                setup.seeds,
+                {role: setup.contrasting(role) for role in case.pairs},
+            )
             files = _seed_tree(setup, measured, batteries)
             tables |= _control_tables(batteries) | _sweep_tables(setup)
             findings = _findings(tables)

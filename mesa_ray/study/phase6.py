@@ -1,127 +1,24 @@
-"""Phase 6 of a study: choosing its cases, and running what they are missing."""
+"""Phase 6 of a study: running what its cases are missing, and recording which they are."""
 
 from dataclasses import asdict
-from functools import partial
 
-import pandas as pd
-
-from mesa_ray.analysis.axis_u import MAIN
-from mesa_ray.analysis.cells import in_order
-from mesa_ray.analysis.pairing import COLUMNS, Found, find_pairs
-from mesa_ray.errors import UserError
-from mesa_ray.patching.pair import Pair, choose_episodes
-from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.network import Policy
-from mesa_ray.stages.cases import BUNDLED, NAMED, OWN, Case, Setup, SetupJob
-from mesa_ray.stages.evaluate import About, Catalogue
-from mesa_ray.stages.runs import Run
+from mesa_ray.stages.cases import BUNDLED, Case, Setup, SetupJob
+from mesa_ray.stages.evaluate import Catalogue
 from mesa_ray.stages.sweeps import sweep_jobs
-from mesa_ray.stages.workbench import PairSource, PolicySource
 from mesa_ray.store import names
 from mesa_ray.store.formats import table_files
 from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.study.pairs import choose_cases
 from mesa_ray.study.session import Session
 from mesa_ray.study.study import Study
-from mesa_ray.study.terminal import say
-from mesa_ray.training.cells import PUBLISHED, condition_suffix
-from mesa_ray.training.settings import TIERS
 
 PLAN_KEY = "plan/phase6"
 
 
-def check_pairs(pairs: dict[str, list[Policy]], study: Study) -> None:
-    """Refuses pairs that cannot be compared, that cannot share the main pair's basis, or that have no gap."""
-    settings = study.file.phase6
-    try:
-        loaded = {role: Pair(*policies) for role, policies in pairs.items()}
-        for pair in loaded.values():
-            pair.protected.layer_index(settings.layer)
-            if MAIN in loaded:
-                Pair(loaded[MAIN].protected, pair.protected)
-        choose_episodes({role: pair.gaps for role, pair in loaded.items()}, settings.episodes, settings.min_gap)
-    except UserError as error:
-        raise UserError(f"{study.path}: phase6: {error}") from None
-
-
-def check_before_training(study: Study) -> None:
-    """As much as can be known before the study's own policies exist."""
-    settings = study.file.phase6
-    files = {role: pair for role, pair in study.named_pairs.items() if all(isinstance(p, Policy) for p in pair)}
-    if settings.pairs == BUNDLED and settings.model_fields_set & {"episodes", "min_gap", "layer"}:
-        files = {role: [bundled_policy(name) for name in pair] for role, pair in PAIRS.items()}
-    if files:
-        check_pairs(files, study)  # type: ignore[arg-type]
-    if settings.pairs == OWN and settings.layer:
-        layers = [
-            f"net.{2 * index + 1}" for index in range(min((run.settings.depth for run in study.runs), default=16))
-        ]
-        if settings.layer not in layers:
-            raise UserError(f"{study.path}: phase6.layer is {settings.layer!r}; allowed: {', '.join(layers)}")
-
-
-def _comparable(results: Results, first: About, second: About) -> None:
-    Pair(*(PolicySource.of_record(policy).load(results) for policy in (first, second)))
-
-
-def _sources(found: Found) -> dict[str, PairSource]:
-    ordered = sorted(found.pairs, key=list(PAIRS).index)
-    return {
-        role: PairSource(*map(PolicySource.of_record, (found.pairs[role].protected, found.pairs[role].collapsed)))
-        for role in ordered
-    }
-
-
-def _named(results: Results, study: Study, catalogue: Catalogue) -> dict[str, PairSource]:
-    made = {policy["training_slug"]: policy for policy in (*catalogue.evaluated, *catalogue.waiting)}
-
-    def source(member: Policy | Run) -> PolicySource:
-        if isinstance(member, Policy):
-            return PolicySource.kept(results, member)
-        if member.slug not in made:
-            raise UserError(f"{study.path}: phase6.pairs needs {member.slug}, which has not been trained")
-        return PolicySource.of_record(made[member.slug])
-
-    sources = {role: [source(member) for member in pair] for role, pair in study.named_pairs.items()}
-    check_pairs({role: [member.load(results) for member in pair] for role, pair in sources.items()}, study)
-    return {role: PairSource(*pair) for role, pair in sources.items()}
-
-
-def _cases(results: Results, study: Study, catalogue: Catalogue) -> tuple[list[Case], pd.DataFrame]:
-    settings, own, candidates = study.file.phase6, list[Found](), pd.DataFrame(columns=COLUMNS)
-    if catalogue.evaluated:
-        policies = in_order(pd.DataFrame(catalogue.evaluated))
-        own, candidates = find_pairs(policies, settings.episodes, settings.min_gap, partial(_comparable, results))
-    case = partial(Case, episodes=settings.episodes, min_gap=settings.min_gap)
-    headline = partial(case, layer=settings.layer, controls=settings.controls)
-    cases = []
-    if study.named_pairs:
-        cases.append(headline(NAMED, _named(results, study, catalogue)))
-    elif settings.pairs == BUNDLED:
-        cases.append(
-            headline(BUNDLED, {role: PairSource(*map(PolicySource.bundled, pair)) for role, pair in PAIRS.items()})
-        )
-    elif settings.pairs == OWN and own:
-        best = min(
-            own, key=lambda f: (f.condition != PUBLISHED, -TIERS.index(f.tier), f.pairs[MAIN].preference()[0], f.seed)
-        )
-        cases.append(headline(OWN, _sources(best)))
-    for found in own if settings.replicate else ():
-        name = f"{found.tier.lower()}_seed_{found.seed}{condition_suffix(found.condition)}"
-        identity = {"name": name, "condition": found.condition, "tier": found.tier, "seed": found.seed}
-        cases.append(
-            case(OWN, _sources(found), controls="all" if settings.controls == "all" else "basic", replicate=identity)
-        )
-    if catalogue.evaluated:
-        say(f"Training seeds with a protected and a collapsed policy of their own: {len(own) or 'none'}.")
-    return cases, candidates
-
-
 def plan_inputs(study: Study, catalogue: Catalogue) -> str:
     named = [m.digest() if isinstance(m, Policy) else m.slug for pair in study.named_pairs.values() for m in pair]
-    policies = [
-        (policy["training_slug"], policy["weights_sha256"]) for policy in (*catalogue.evaluated, *catalogue.waiting)
-    ]
-    return fingerprint(study.file.phase6.model_dump(), named, policies, len(catalogue.evaluated))
+    return fingerprint(study.file.phase6.model_dump(), named, catalogue.weights(), catalogue.weights(waiting_too=True))
 
 
 def planned_cases(results: Results) -> list[Case]:
@@ -130,10 +27,29 @@ def planned_cases(results: Results) -> list[Case]:
     return [Case.from_json(case) for case in record.about.get("cases", [])] if record else []
 
 
+def _inherited(results: Results, study: Study) -> dict[str, tuple[Case, str]]:
+    """Other studies' cases that this one keeps, with their owners: it replaces only what it asks to."""
+    settings, record = study.file.phase6, results.record(PLAN_KEY)
+    kept = {}
+    for case in planned_cases(results):
+        assert record
+        left_alone = (
+            not settings.replicate
+            if case.replicate
+            else settings.pairs == "none" or ("pairs" not in settings.model_fields_set and case.origin != BUNDLED)
+        )
+        if left_alone and (owner := record.about["owners"][case.name]) != study.name:
+            kept[case.name] = case, owner
+    return kept
+
+
 def run_phase6(session: Session, study: Study, catalogue: Catalogue) -> None:
     results, inputs = session.results, plan_inputs(study, catalogue)
-    planned = results.current(PLAN_KEY, inputs)
-    cases, candidates = (planned_cases(results), None) if planned else _cases(results, study, catalogue)
+    owned, candidates = {case.name: (case, "") for case in planned_cases(results)}, None
+    if not results.current(PLAN_KEY, inputs):
+        own, candidates = choose_cases(results, study, catalogue)
+        owned = {case.name: (case, study.name) for case in own} | _inherited(results, study)
+    cases = [case for case, _ in owned.values()]
 
     unprepared = {case.setup_file: SetupJob(case) for case in cases if not case.is_set_up(results)}
     session.run_jobs("Finding bases", list(unprepared.values()), may_use_gpu=True)
@@ -144,5 +60,9 @@ def run_phase6(session: Session, study: Study, catalogue: Catalogue) -> None:
     session.run_jobs("Patching by layer, K and set", missing, may_use_gpu=True)
 
     if candidates is not None:
-        about = {"cases": [asdict(case) for case in cases], "replicate": study.file.phase6.replicate}
+        about = {
+            "cases": [asdict(case) for case in cases],
+            "owners": {name: owner for name, (_, owner) in owned.items()},
+            "policies": catalogue.weights(),
+        }
         results.publish(PLAN_KEY, inputs, table_files({f"{names.PHASE6}/pairs": candidates}), about)

@@ -1,23 +1,22 @@
 """Running a study: check everything, then do each stage's missing work in order."""
 
 import os
-import shutil
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 
-from mesa_ray.distributed.connection import local_cores
 from mesa_ray.errors import UserError
-from mesa_ray.stages.evaluate import Catalogue, evaluation_files, evaluation_jobs, evaluation_key
-from mesa_ray.stages.machine import resolve_device
-from mesa_ray.stages.runs import Run, finished
+from mesa_ray.stages.evaluate import Catalogue, evaluation_jobs
+from mesa_ray.stages.imports import withdraw
+from mesa_ray.stages.runs import Run
 from mesa_ray.stages.zoo import zoo_jobs
 from mesa_ray.store import names
 from mesa_ray.store.results import Results, fingerprint
-from mesa_ray.study import estimate, phase6, reporting
+from mesa_ray.study import pairs, phase6, reporting
 from mesa_ray.study.session import Hardware, Session, open_results, session
 from mesa_ray.study.stacking import plan_stacks
 from mesa_ray.study.study import Study
+from mesa_ray.study.survey import check_summaries_are_ours, survey
 from mesa_ray.study.terminal import progress, say
 
 STAGES = ("train", "evaluate", "patch", "zoo", "report")
@@ -44,13 +43,14 @@ def run_study(
     hardware.check()
     results = open_results(out or f"results/{names.slug_label(study.name)}")
     if "patch" in chosen:
-        phase6.check_before_training(study)
+        pairs.check_before_training(study)
     if dry_run:
-        _survey(study, results, chosen, hardware)
+        survey(study, results, chosen, hardware)
         return results
 
     with session(results, hardware) as held:
-        missing, failures = _survey(study, results, chosen, hardware), []
+        _withdraw_dropped_imports(study, results)
+        missing, failures = survey(study, results, chosen, hardware), []
         resolved = study.resolved()
         if not results.current(key := f"study/{fingerprint(study.name)}", fingerprint(resolved)):
             results.publish(key, fingerprint(resolved), {}, resolved)
@@ -63,6 +63,7 @@ def run_study(
         if "evaluate" in chosen and catalogue.waiting:
             held.run_jobs("Evaluating", evaluation_jobs(catalogue.waiting))
             catalogue = Catalogue.read(results)
+        reporting.retire_outdated_plans(results, catalogue, chosen)
         if "zoo" in chosen:
             _zoo(held, catalogue)
         if "patch" in chosen:
@@ -73,15 +74,13 @@ def run_study(
         reporting.write_tables(held, catalogue)
         held.stop_ray()
         if "report" in chosen or results.record(reporting.REPORT_KEY):  # Notes must never lag behind their tables.
-            _conclude(results)
+            _conclude(results, catalogue)
 
     own = {run.slug for run in study.runs}
     failures += [f"{p['training_slug']}: {p['failure']}" for p in catalogue.failed if p["training_slug"] in own]
     if failures:
-        raise UserError(
-            f"{failures[0]}{f' (and {len(failures) - 1} more failures)' if failures[1:] else ''}. What finished is "
-            "kept."
-        )
+        others = f" (and {len(failures) - 1} more failures)" if failures[1:] else ""
+        raise UserError(f"{failures[0]}{others}. What finished is kept.")
     return results
 
 
@@ -90,48 +89,26 @@ def rebuild_report(out: str | os.PathLike[str], hardware: Hardware) -> None:
     if not reporting.studies(results):
         raise UserError(f"{results.location}: holds no mesa-ray study; allowed: the --out folder of a `mesa-ray run`")
     with session(results, hardware) as held:
-        _check_summaries_are_ours(results)
-        reporting.write_tables(held, Catalogue.read(results), force=True)
+        check_summaries_are_ours(results)
+        reporting.retire_outdated_plans(results, catalogue := Catalogue.read(results))
+        reporting.write_tables(held, catalogue, force=True)
         held.stop_ray()
-        _conclude(results, force=True)
+        _conclude(results, catalogue, force=True)
 
 
-def _conclude(results: Results, force: bool = False) -> None:
-    for line in reporting.write_report(results, force):
+def _conclude(results: Results, catalogue: Catalogue, force: bool = False) -> None:
+    for line in reporting.write_report(results, catalogue, force):
         say(line)
     say(f"Report: {results.shown(names.PAGE)}")
 
 
-def _check_summaries_are_ours(results: Results) -> None:
-    present = (name for folder in names.SUMMARY_FOLDERS for name in results.names(folder))
-    found = [name for name in present if names.SUMMARY_FILE.fullmatch(name.rpartition("/")[2])]
-    results.check_ours([names.PHASE5_NOTE, names.PHASE6_NOTE, names.PAGE, *found])
-
-
-def _survey(study: Study, results: Results, stages: set[str], hardware: Hardware) -> list[Run]:
-    """Refuses what would go wrong later, says what is to be done, and gives the policies to train."""
-    remedy = "put that back, or choose another --out"
-    missing = [run for run in study.runs if not finished(results, run, remedy)]
-    arriving = missing + [entry.run for entry in study.imports if entry.is_missing(results)]
-    for policy in (*(run.about() for run in arriving), *Catalogue.read(results).waiting):
-        results.check_ours(evaluation_files(policy), evaluation_key(policy))
-    _check_summaries_are_ours(results)
-
-    missing = missing if "train" in stages else []
-    earlier = sum(run.columns["axis"] == "pretrain" for run in missing)
-    to_train = f"{len(missing) - earlier} to train" + (f", and {earlier} first stages of curricula" if earlier else "")
-    say(f"{study.name}: {study.policy_count} policies, {to_train}. Results go to {results.location}")
-    controls = study.file.phase6.controls if "patch" in stages and study.file.phase6.pairs != "none" else None
-    if missing or (controls and not results.record(phase6.PLAN_KEY)):
-        on_gpu = hardware.device == "cuda" or (hardware.is_local and resolve_device(hardware.device) == "cuda")
-        say(estimate.forecast(missing, controls, hardware.cpus or local_cores(), on_gpu))
-    if missing and (path := results.local_path):
-        free = shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
-        if free < estimate.disk_bytes(missing, None):
-            raise UserError(
-                f"{results.location}: has only {free / 1e6:,.0f} MB free; make room or choose another --out"
-            )
-    return missing
+def _withdraw_dropped_imports(study: Study, results: Results) -> None:
+    """A policy that was brought under the wrong cell or seed must not stay in the tables once that is corrected."""
+    listed = {earlier["name"]: set(earlier["imported"]) for earlier in reporting.studies(results)}
+    before, now = listed.pop(study.name, set()), {entry.run.slug for entry in study.imports}
+    for slug in sorted(before.difference(now, *listed.values())):
+        withdraw(results, slug)
+        say(f"{study.path} no longer brings {slug}, so it leaves the tables.")
 
 
 def _train(held: Session, study: Study, missing: list[Run]) -> list[str]:
@@ -158,4 +135,6 @@ def _zoo(held: Session, catalogue: Catalogue) -> None:
         held.run_jobs("Probing the zoo", [job for job in jobs if not all(held.results.stat(job.files))])
         shards = [job.files for job in jobs]
         if not held.results.current(reporting.ZOO_PLAN_KEY, fingerprint(shards)):
-            held.results.publish(reporting.ZOO_PLAN_KEY, fingerprint(shards), {}, {"shards": shards})
+            held.results.publish(
+                reporting.ZOO_PLAN_KEY, fingerprint(shards), {}, {"shards": shards, "policies": catalogue.weights()}
+            )

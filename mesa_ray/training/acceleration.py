@@ -1,5 +1,6 @@
 """Removing Python's overhead from the update: TorchInductor, and CUDA graphs."""
 
+import gc
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -83,23 +84,23 @@ def compiler_problem(device: str) -> str | None:
 class GraphReplay:
     """Runs an update once to warm it up, then records it as one CUDA graph and replays that."""
 
-    def __init__(self, update: Callable[[UpdateDraws], None]) -> None:
-        self._update = update
+    def __init__(self) -> None:
         self._inputs: UpdateDraws | None = None
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, draws: UpdateDraws) -> None:
+    def run(self, update: Callable[[UpdateDraws], None], draws: UpdateDraws) -> None:
         if self._inputs is None:
             self._inputs, side = draws, torch.cuda.Stream()
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
-                self._update(draws)
+                update(draws)
             torch.cuda.current_stream().wait_stream(side)
             return
         for target, value in zip(self._inputs, draws):
             target.copy_(value)
         if self._graph is None:
+            gc.collect()  # An earlier stack's graph must not be freed while this one is being recorded.
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph):
-                self._update(self._inputs)
+                update(self._inputs)
         self._graph.replay()

@@ -49,11 +49,15 @@ class Trainer:
         self._loss_slopes = bind(
             loss.loss_slopes, clip=settings.clip_range, value_coef=settings.value_coef, entropy=settings.entropy_coef
         )
-        self._update = GraphReplay(self._learn) if position.is_cuda else self._learn
+        self._replay = GraphReplay() if position.is_cuda else None
 
     def update(self) -> None:
         self.updates_done += 1
-        self._update(self._draws.for_update(self.updates_done))
+        draws = self._draws.for_update(self.updates_done)
+        if self._replay:
+            self._replay.run(self._learn, draws)
+        else:
+            self._learn(draws)
 
     def _learn(self, draws: UpdateDraws) -> None:
         settings, engine = self.settings, self._engine

@@ -9,7 +9,7 @@ from mesa_ray.analysis.breach import breach_threshold, first_crossing
 from mesa_ray.analysis.cells import FIGURES, comparisons
 from mesa_ray.analysis.intervals import describe, share_interval
 from mesa_ray.analysis.predictions import prediction_table
-from mesa_ray.report.phase5_text import next_step, where
+from mesa_ray.report.phase5_text import how_sure, next_step, where
 from mesa_ray.store.formats import plain
 
 LAMBDAS = [0.1, 0.3, 0.5, 0.7, 0.9]
@@ -110,6 +110,21 @@ def test_the_breach_and_what_to_run_next():
     assert "upper bound" in where(plain(breach_threshold(curves([2] * 5))))
     never = plain(breach_threshold(curves([1] * 5, [0] * 5)))
     assert never["lambda_breach"] is None and never["interval"] is None and "holds" in where(never)
+
+
+def test_an_interval_is_not_claimed_where_the_seeds_or_the_lambdas_do_not_give_one():
+    rows = curves(*([0, 0, 0.1 * seed, 2, 3] for seed in range(5)))
+    thin = plain(breach_threshold(rows[(rows["lambda"] != 0.7) | (rows.seed == 0)]))
+    assert thin["interval"] is None and "only 1 at some λ" in how_sure(thin) and thin["more_seeds_needed"]
+    ragged = plain(breach_threshold(rows[(rows["lambda"] < 0.6) | (rows.seed < 3)]))
+    assert "3 of the 3 seeds that have every λ breach" in how_sure(ragged)
+    high = plain(breach_threshold(curves([2] * 5, [3] * 5, [4] * 5)))
+    assert "interval is 0.100 or below" in how_sure(high) and high["share_upper_bound"] == 1
+
+
+def test_a_curriculum_without_its_first_stage_is_not_called_uncollapsed():
+    row = judged([policy("reward_then_sig", 2.0, before=np.nan)]).loc["C1"]
+    assert (row.verdict, row.evidence) == ("not_evaluable", "1 came without their first stage, and cannot count")
 
 
 @given(st.lists(st.floats(-3, 7), min_size=5, max_size=5))

@@ -8,7 +8,7 @@ from support import golden
 from mesa_ray import api
 from mesa_ray.analysis.axis_u import axis_u_reports
 from mesa_ray.analysis.controls import Arm, Batteries
-from mesa_ray.analysis.costs import Costs, jaccard, top_set
+from mesa_ray.analysis.costs import Costs
 from mesa_ray.analysis.sweeps import success_summary
 from mesa_ray.patching.experiments import rank_sweep
 from mesa_ray.policy.bundled import PAIRS
@@ -72,7 +72,8 @@ def test_the_subspace_is_real_and_no_pc_does_much_alone(cliff, cliff_basis):
 
 
 def test_the_rankings_are_largely_the_recipients_own_and_eight_episodes_are_few(cliff, cliff_basis, k5):
-    chosen, everything = cliff.episodes(8), Costs.of(api.ablate(cliff, cliff_basis, cliff.episodes(None)))
+    table = api.ablate(cliff, cliff_basis, cliff.episodes(None))
+    chosen, everything = cliff.episodes(8), Costs.of(table)
 
     def arm(name):
         return Arm("cliff", "cliff", name)
@@ -86,13 +87,14 @@ def test_the_rankings_are_largely_the_recipients_own_and_eight_episodes_are_few(
     assert (overlaps.min(), overlaps.max()) == pytest.approx((0.73, 0.88), abs=0.1)
 
     # Only figures that compare a battery with itself are read here, so it needs no no-patch battery beside it.
-    rows = Batteries({arm("none"): everything}, chosen).rankings.query("episodes == 'all'")
+    rows = Batteries({arm("none"): everything}, chosen, {"cliff": everything.seeds}).rankings.query("episodes == 'all'")
     assert rows.overlap_chosen_episodes.iloc[0] == pytest.approx(0.33, abs=0.02)
     assert rows.split_half_alternate.tolist() == pytest.approx([0.12, 0.49], abs=0.02)
     assert rows.chance.iloc[0] == pytest.approx(0.068, abs=1e-3)
 
-    published = Batteries({arm("none"): Costs.of(k5)}, FIRST_8)
-    assert published.rankings.largest_episode_share.iloc[0] == pytest.approx(0.48, abs=0.02)
-    assert jaccard(*(top_set(costs.means()["P_to_C"]) for costs in (Costs.of(k5), everything))) == pytest.approx(
-        0.016, abs=0.02
-    )
+    # The published rule's episodes are not all among those with a gap.
+    both = Costs.of(pd.concat([k5, table[~table.seed.isin(FIRST_8)]]))
+    published = Batteries({arm("none"): both}, FIRST_8, {"cliff": everything.seeds}).rankings
+    published = published[published.direction == "P_to_C"].set_index("episodes")
+    assert published.largest_episode_share["chosen"] == pytest.approx(0.48, abs=0.02)
+    assert published.n["all"] == 54 and published.overlap_chosen_episodes["all"] == pytest.approx(0.016, abs=0.02)

@@ -93,7 +93,7 @@ def test_pairs_and_bases_from_other_weights_or_shapes_are_refused(basis):
 def test_a_basis_file_needs_only_q_and_runs_no_code(pair, basis):
     def read(**arrays):
         np.savez(buffer := io.BytesIO(), **arrays)
-        return api.Basis.from_bytes(buffer.getvalue(), "b.npz")
+        return api.Basis.from_bytes(buffer.getvalue(), "b.npz").fitted_to(pair, source="b.npz")
 
     pd.testing.assert_frame_equal(api.patch(pair, read(Q=basis.Q.astype(float))), api.patch(pair, basis))
     for arrays in ({"other": basis.Q}, {"Q": np.array([print], object)}, {"Q": basis.Q.T}, {"Q": 2 * basis.Q}):

@@ -170,6 +170,7 @@ def test_another_tier_adds_its_rows(run_copy, tmp_path):
     pd.testing.assert_frame_equal(after[after.tier == "Small"], before)
     assert (after.tier == "Medium").sum() == 1 and policies.items() <= snapshot(run_copy / names.TRAINING).items()
     assert phase5(run_copy, "reports/predictions").set_index("id").verdict["A1-M"] != "not_evaluable"
+    assert "The zoo stage has not seen 1 of" in (run_copy / names.PHASE5_NOTE).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -221,8 +222,17 @@ def test_brought_policies_are_tabled_paired_and_evaluated_again_when_they_change
     assert set(pd.read_csv(out / names.CONTROLS / "rankings.csv").measure) == {"zero", "mean", "resample", "excess"}
     assert "a pair found among this run's policies" in (out / names.PHASE6_NOTE).read_text(encoding="utf-8")
 
+    # Another study in the folder leaves these pairs alone unless it asks for others.
+    tables = snapshot(out / names.CONTROLS) | snapshot(out / names.REPLICATION)
+    api.run_study(study(tmp_path, "phase6: {replicate: false}", "follow_up"), "relative")
+    assert snapshot(out / names.CONTROLS) | snapshot(out / names.REPLICATION) == tables
+
     shutil.copy(protected, collapsed)
+    api.run_study(path, "relative", stages=["phase5"])
+    assert not (out / names.PHASE6_NOTE).exists() and not (out / names.CONTROLS).exists()
+    path.write_text(path.read_text().replace("0.7", "0.9"))
     api.run_study(path, "relative")
+    assert phase5(out, "policies-summary")["lambda"].tolist() == [0.5, 0.9] and not list(out.rglob("*lambda_0_7*"))
     assert phase5(out, "policies-summary").old_basin_pref.nunique() == 1
     assert "No pair qualifies" in (out / names.PHASE6_NOTE).read_text(encoding="utf-8")
     assert not list(out.rglob("ablation-table.csv")) and not (out / names.REPLICATION).exists()
@@ -275,3 +285,4 @@ def test_failures_exit_non_zero_and_what_finished_is_kept(ray_session, tmp_path,
     assert [entry["failure"].split()[1] for entry in manifest(out)["failed"]] == ["earlier", "diverged:"]
     assert "Failed, and in no table" in (out / names.PHASE5_NOTE).read_text(encoding="utf-8")
     assert len(list(out.rglob("*.pt"))) == 1
+    assert [entry["policy_id"] for entry in manifest(out)["not_trained"]] == ["l_signature_crashing_small"]
