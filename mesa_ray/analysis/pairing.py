@@ -140,7 +140,6 @@ def find_pairs(
                     place | {"reason": f"no policy is {'protected' if any(map(_is_collapsed, own)) else 'collapsed'}"}
                 )
     table = pd.DataFrame(rows, columns=COLUMNS).astype({"episodes_with_gap": "Int64"})
-    table = table.sort_values("seed", kind="stable").sort_values(["condition", "tier"], kind="stable")
     return [found for found in everything if found.pairs], table
 
 
