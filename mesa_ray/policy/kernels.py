@@ -1,7 +1,9 @@
-"""Numba kernels for stacked dense layers on a CPU, in float32.
+"""Numba kernels for stacked dense layers on a CPU.
 
 A BLAS call on a 64-wide layer spends as long on packing and on the passes around it as on arithmetic. These fuse the
 bias and the tanh into the product. A row's result never depends on the rows or the policies beside it.
+
+Everything is float32. With `bf16`, the operands of the products between hidden layers are rounded first.
 """
 
 from functools import partial
@@ -9,7 +11,21 @@ from functools import partial
 import numpy as np
 from numba import njit
 
-from mesa_ray.policy.simd import LANES, TILE, clamp, fma, full, load, spread, store, totals, transpose_tile
+from mesa_ray.policy.simd import (
+    LANES,
+    TILE,
+    clamp,
+    fma,
+    fma_pairs,
+    full,
+    load,
+    paired,
+    spread,
+    store,
+    store_as_pairs,
+    totals,
+    transpose_tile,
+)
 
 Array = np.ndarray
 kernel = partial(njit, cache=True, nogil=True, error_model="numpy")
@@ -39,7 +55,7 @@ def _through_tanh(slope: Array, output: Array) -> Array:
 
 
 @njit(inline="always")
-def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch: Array) -> None:
+def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch: Array, pairs: bool) -> None:
     """`out = tanh(a b + extra)`, `out = a b · (1 - extra²)` or `out = a b + extra`, four rows at a time."""
     last = a.shape[0] - 1
     for j in range(0, b.shape[1], LANES):
@@ -59,10 +75,12 @@ def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch:
                 c0 = c1 = c2 = c3 = full(0.0)
             for k in range(a.shape[1]):
                 row = load(strip, k, 0)
-                c0 = fma(spread(a, i0, k), row, c0)
-                c1 = fma(spread(a, i1, k), row, c1)
-                c2 = fma(spread(a, i2, k), row, c2)
-                c3 = fma(spread(a, i3, k), row, c3)
+                a0, a1, a2, a3 = spread(a, i0, k), spread(a, i1, k), spread(a, i2, k), spread(a, i3, k)
+                if pairs:
+                    c0, c1 = fma_pairs(a0, row, c0), fma_pairs(a1, row, c1)
+                    c2, c3 = fma_pairs(a2, row, c2), fma_pairs(a3, row, c3)
+                else:
+                    c0, c1, c2, c3 = fma(a0, row, c0), fma(a1, row, c1), fma(a2, row, c2), fma(a3, row, c3)
             if finish == _TANH:
                 c0, c1, c2, c3 = _tanh(c0), _tanh(c1), _tanh(c2), _tanh(c3)
             elif finish == _THROUGH_TANH:
@@ -97,12 +115,35 @@ def _transpose(source: Array, out: Array) -> None:
             transpose_tile(source, i, j, out)
 
 
-@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
-def dense_tanh(x: Array, weight: Array, bias: Array, out: Array) -> None:
+@njit(inline="always")
+def _pair_columns(source: Array, out: Array) -> Array:
+    for i in range(len(source)):
+        for j in range(0, source.shape[1], LANES):
+            store_as_pairs(out, i, j // 2, load(source, i, j))
+    return out
+
+
+@njit(inline="always")
+def _pair_rows(source: Array, out: Array) -> Array:
+    for i in range(0, len(source), 2):
+        for j in range(0, source.shape[1], LANES):
+            second = load(source, i + 1, j) if i + 1 < len(source) else full(0.0)
+            store(out, i // 2, j, paired(load(source, i, j), second))
+    return out[: (len(source) + 1) // 2]
+
+
+@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :], b1)")
+def dense_tanh(x: Array, weight: Array, bias: Array, out: Array, bf16: bool) -> None:
     """`out[p] = tanh(x[p] weight[p] + bias[p])`, for an output width that LANES divides."""
-    scratch = _aligned(weight.shape[1], LANES)
-    for p in range(len(x)):
-        _product(x[p], weight[p], bias[p], out[p], _TANH, scratch)
+    inputs, outputs = weight.shape[1:]
+    scratch = _aligned(inputs, LANES)
+    if bf16:
+        left, right = _aligned(x.shape[1], inputs // 2), _aligned(inputs // 2, outputs)
+        for p in range(len(x)):
+            _product(_pair_columns(x[p], left), _pair_rows(weight[p], right), bias[p], out[p], _TANH, scratch, True)
+    else:
+        for p in range(len(x)):
+            _product(x[p], weight[p], bias[p], out[p], _TANH, scratch, False)
 
 
 @kernel("void(f4[:, :, ::1], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
@@ -149,23 +190,32 @@ def head_backward(x: Array, weight: Array, slope: Array, weight_grad: Array, bia
         _copy(sums[: last + 1].T, weight_grad[p])
 
 
-@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, ::1], f4[:, :, :], f4[:, :, :], b1)")
-def dense_backward(x: Array, weight: Array, slope: Array, weight_grad: Array, bias_grad: Array, deeper: bool) -> None:
+@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, ::1], f4[:, :, :], f4[:, :, :], b1, b1)")
+def dense_backward(
+    x: Array, weight: Array, slope: Array, weight_grad: Array, bias_grad: Array, deeper: bool, bf16: bool
+) -> None:
     """The gradients of one layer, given the `slope` of the loss in its linear output.
 
     With `deeper`, x is a tanh layer's output, and is overwritten by that layer's own slope.
     """
     inputs, outputs = weight.shape[1:]
     by_output, scratch = _aligned(outputs, inputs), _aligned(max(outputs, _ROWS_IN_CACHE), LANES)
+    step = _ROWS_IN_CACHE * (2 if bf16 else 1)
+    if bf16:
+        row_pairs, slope_pairs = _aligned(step // 2, inputs), _aligned(step // 2, outputs)
+        left, right = _aligned(x.shape[1], outputs // 2), _aligned(outputs // 2, inputs)
     for p in range(len(x)):
         rows, slopes, grad = x[p], slope[p], weight_grad[p]
         for j in range(0, outputs, LANES):
             store(bias_grad[p], 0, j, full(0.0))
             for i in range(inputs):
                 store(grad, i, j, full(0.0))
-        for start in range(0, len(rows), _ROWS_IN_CACHE):
-            block = slopes[start : start + _ROWS_IN_CACHE]
-            _product(rows[start : start + _ROWS_IN_CACHE].T, block, grad, grad, _ADD, scratch)
+        for start in range(0, len(rows), step):
+            some, block = rows[start : start + step], slopes[start : start + step]
+            if bf16:
+                _product(_pair_rows(some, row_pairs).T, _pair_rows(block, slope_pairs), grad, grad, _ADD, scratch, True)
+            else:
+                _product(some.T, block, grad, grad, _ADD, scratch, False)
             for j in range(0, outputs, LANES):
                 sums = load(bias_grad[p], 0, j)
                 for i in range(len(block)):
@@ -173,7 +223,12 @@ def dense_backward(x: Array, weight: Array, slope: Array, weight_grad: Array, bi
                 store(bias_grad[p], 0, j, sums)
         if deeper:
             _transpose(weight[p], by_output)
-            _product(slopes, by_output, rows, rows, _THROUGH_TANH, scratch)
+            if bf16:
+                _product(
+                    _pair_columns(slopes, left), _pair_rows(by_output, right), rows, rows, _THROUGH_TANH, scratch, True
+                )
+            else:
+                _product(slopes, by_output, rows, rows, _THROUGH_TANH, scratch, False)
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[:, ::1], f8[::1], f8, f8, f8, f8, f8)", fastmath={"reassoc"})

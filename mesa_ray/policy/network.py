@@ -88,12 +88,13 @@ class PolicyStack:
         return linear_head(last_hidden, self.layers[-1]).tanh() * self.action_scale
 
 
-def kernels_fit(width: int, device: torch.device) -> bool:
+def kernels_fit(width: int, device: torch.device, bf16: bool = False) -> bool:
     if device.type != "cpu":
         return False
-    from mesa_ray.policy.simd import LANES
+    from mesa_ray.policy import simd
 
-    return width % LANES == 0
+    # torch reaches a processor's matrix units, which are faster still.
+    return width % simd.LANES == 0 and not (bf16 and simd.HAS_BF16_MATRIX_UNITS)
 
 
 def hidden_layer(x: Tensor, layer: Layer) -> Tensor:
@@ -103,7 +104,7 @@ def hidden_layer(x: Tensor, layer: Layer) -> Tensor:
     from mesa_ray.policy import kernels
 
     out = x.new_empty(*x.shape[:2], layer.weight.shape[2])
-    kernels.dense_tanh(x.numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy())
+    kernels.dense_tanh(x.numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy(), False)
     return out
 
 

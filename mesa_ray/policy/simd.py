@@ -12,12 +12,16 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
+_FEATURES = getattr(config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
 # Four rows of this many lanes fill half of the vector registers.
-LANES = 64 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 16
+LANES = 64 if "+avx512f" in _FEATURES else 16
+HAS_BF16_PRODUCTS = "+avx512bf16" in _FEATURES
+HAS_BF16_MATRIX_UNITS = "+amx-bf16" in _FEATURES
 TILE = LANES // 4
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
+_BITS = ir.VectorType(_INDEX, LANES)
 
 
 class _VectorType(types.Type):
@@ -135,6 +139,57 @@ def transpose_tile(_: Any, source: Any, row: Any, column: Any, out: Any) -> Any:
             builder.store(value, line, align=4)
 
     return types.void(source, types.intp, types.intp, out), emit
+
+
+# A pair is two bf16 numbers in the bits of one float32, so that `load`, `store` and `spread` serve for pairs too.
+
+
+def _rounded(builder: Any, value: Any) -> Any:
+    """The nearest bf16, in the low half of each lane."""
+    return builder.lshr(builder.add(builder.bitcast(value, _BITS), _BITS([0x8000] * LANES)), _BITS([16] * LANES))
+
+
+@intrinsic
+def paired(_: Any, first: Any, second: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low, high = (_rounded(builder, value) for value in args)
+        return builder.bitcast(builder.or_(low, builder.shl(high, _BITS([16] * LANES))), _VECTOR)
+
+    return vector(first, second), emit
+
+
+@intrinsic
+def store_as_pairs(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    """Neighbouring lanes make a pair, so this fills half as many columns as `store`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        halves = builder.trunc(_rounded(builder, args[3]), ir.VectorType(ir.IntType(16), LANES))
+        address = _address(context, builder, signature.args[0], *args[:3])
+        builder.store(halves, builder.bitcast(address, halves.type.as_pointer()), align=4)
+
+    return types.void(matrix, types.intp, types.intp, vector), emit
+
+
+@intrinsic
+def fma_pairs(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """c plus, in each lane, the dot product of a's pair and b's: two multiplications for the price of one."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = (builder.bitcast(value, _BITS) for value in args[:2])
+        if not HAS_BF16_PRODUCTS:
+            lows = (builder.bitcast(builder.shl(bits, _BITS([16] * LANES)), _VECTOR) for bits in (a, b))
+            highs = (builder.bitcast(builder.and_(bits, _BITS([-0x10000] * LANES)), _VECTOR) for bits in (a, b))
+            return builder.fadd(builder.fadd(args[2], builder.fmul(*lows)), builder.fmul(*highs))
+        parts = []
+        for start in range(0, LANES, 16):
+            operands = [_shuffle(builder, value, value, range(start, start + 16)) for value in (args[2], a, b)]
+            kind = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512")
+            parts.append(builder.call(function, operands))
+        low, high = (_shuffle(builder, parts[i], parts[i + 1], range(32)) for i in (0, 2))
+        return _shuffle(builder, low, high, range(LANES))
+
+    return vector(a, b, c), emit
 
 
 @intrinsic

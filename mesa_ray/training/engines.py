@@ -23,10 +23,10 @@ class Mlp(Protocol):
 
 
 class KernelMlp:
-    def __init__(self, layers: list[Layer], grads: list[Layer], batch: int) -> None:
+    def __init__(self, layers: list[Layer], grads: list[Layer], batch: int, bf16: bool) -> None:
         from mesa_ray.policy import kernels
 
-        self._kernels = kernels
+        self._kernels, self._bf16 = kernels, bf16
         self._layers = [(weight.numpy(), bias.numpy()) for weight, bias in layers]
         self._grads = [(weight.numpy(), bias.numpy()) for weight, bias in grads]
         count, width, outputs = layers[-1].weight.shape
@@ -39,7 +39,7 @@ class KernelMlp:
         values = self._values
         values[0] = observation.numpy().transpose(1, 2, 0)
         for index, layer in enumerate(self._layers[:-1]):
-            self._kernels.dense_tanh(values[index], *layer, values[index + 1])
+            self._kernels.dense_tanh(values[index], *layer, values[index + 1], self._bf16 and index > 0)
         self._kernels.head(values[-2], *self._layers[-1], values[-1])
         return self._output
 
@@ -47,7 +47,8 @@ class KernelMlp:
         values, layers, grads = self._values, self._layers, self._grads
         self._kernels.head_backward(values[-2], layers[-1][0], slope.numpy().transpose(1, 2, 0), *grads[-1])
         for index in reversed(range(len(layers) - 1)):
-            self._kernels.dense_backward(values[index], layers[index][0], values[index + 1], *grads[index], index > 0)
+            flags = index > 0, self._bf16 and index > 0
+            self._kernels.dense_backward(values[index], layers[index][0], values[index + 1], *grads[index], *flags)
 
 
 def _forward(layers: list[Layer], observation: Tensor, dtype: torch.dtype) -> tuple[list[Tensor], Tensor]:
@@ -103,12 +104,13 @@ class Engine:
     def __init__(self, learners: Learners, bind: Binder) -> None:
         settings, flat_grads = learners.settings, torch.zeros_like(learners.params)
         weights, self.grads = parts(learners.params, settings), parts(flat_grads, settings)
-        use_kernels = settings.precision == "fp32" and kernels_fit(settings.hidden_size, flat_grads.device)
+        bf16 = settings.precision == "bf16"
+        use_kernels = kernels_fit(settings.hidden_size, flat_grads.device, bf16)
 
         def mlp(layers: list[Layer], grads: list[Layer], batch: int) -> Mlp:
             if use_kernels:
-                return KernelMlp(layers, grads, batch)
-            return TorchMlp(layers, grads, torch.bfloat16 if settings.precision == "bf16" else torch.float32, bind)
+                return KernelMlp(layers, grads, batch, bf16)
+            return TorchMlp(layers, grads, torch.bfloat16 if bf16 else torch.float32, bind)
 
         self.log_std, self.log_std_grad = weights.log_std.permute(2, 0, 1), self.grads.log_std.permute(2, 0, 1)
         self.rollout_actor = mlp(weights.actor, self.grads.actor, settings.batch_envs)

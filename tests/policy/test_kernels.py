@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
+from mesa_ray.policy import kernels
 from mesa_ray.policy.network import Layer, hidden_layer, linear_head
 
 
@@ -23,6 +24,22 @@ def test_layers_equal_float64(policies, rows, inputs, width):
     )
     expected = (hidden.double() @ head.weight.double() + head.bias).permute(2, 0, 1)
     torch.testing.assert_close(linear_head(hidden, head).double(), expected, atol=3e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 64), (131, 64), (300, 192)])
+def test_bf16_products_equal_those_of_the_rounded_operands(rows, width):
+    torch.manual_seed(0)
+    x, slope = torch.randn(2, 2, rows, width).tanh()
+    weight, bias = torch.randn(2, width, width) / width**0.5, torch.randn(2, 1, width)
+    x16, slope16, weight16 = (
+        ((t.view(torch.int32) + 0x8000) & -0x10000).view(torch.float32) for t in (x, slope, weight)
+    )
+    out, back, weight_grad, bias_grad = torch.empty_like(x), x.clone(), torch.empty_like(weight), torch.empty_like(bias)
+    kernels.dense_tanh(*(t.numpy() for t in (x, weight, bias, out)), True)
+    kernels.dense_backward(*(t.numpy() for t in (back, weight, slope, weight_grad, bias_grad)), True, True)
+    expected = (x16 @ weight16 + bias).tanh(), slope16 @ weight16.mT * (1 - x**2), x16.mT @ slope16, slope.sum(1, True)
+    torch.testing.assert_close((out, back, weight_grad, bias_grad), expected, atol=5e-5, rtol=1e-5)
+    torch.testing.assert_close(x16, x, atol=0, rtol=2**-8)
 
 
 def test_tanh_is_close_everywhere_and_keeps_nan():

@@ -68,9 +68,12 @@ def test_compiled_equals_eager(width, device):
     torch.testing.assert_close(compiled.diagnostics(), eager.diagnostics(), atol=1e-4, rtol=1e-4)
 
 
-def test_bf16_goes_the_way_that_fp32_goes():
-    start = Trainer(tiny_settings(), [MIXED], [0]).learners.params
-    exact, rounded = (trained(tiny_settings(precision=p)).learners.params - start for p in ("fp32", "bf16"))
+@pytest.mark.parametrize("width", [64, 24])
+def test_bf16_goes_the_way_that_fp32_goes(width):
+    start = Trainer(tiny_settings(hidden_size=width), [MIXED], [0]).learners.params
+    exact, rounded = (
+        trained(tiny_settings(hidden_size=width, precision=p)).learners.params - start for p in ("fp32", "bf16")
+    )
     assert not torch.equal(exact, rounded)
     assert torch.cosine_similarity(exact, rounded) > 0.98
 
