@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Imported only now, so that --help and a wrong flag need not wait for torch.
         module, function = arguments.handler.split(".")
         getattr(import_module(f"{__name__}.{module}"), function)(arguments)
-    except UserError as error:
+    except (UserError, OSError) as error:  # A library that writes its own logs can meet a full disk too.
         print(f"mesa-ray: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

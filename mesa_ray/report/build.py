@@ -1,10 +1,12 @@
 """Putting the report together: figure files, the two notes, and one self-contained page."""
 
 import base64
+import io
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
+from PIL import Image
 
 import mesa_ray
 from mesa_ray.report import (
@@ -38,13 +40,19 @@ def _figures(findings: Findings) -> tuple[dict[str, Plot], Files]:
     return drawn, files
 
 
+def _data_uri(png: bytes) -> str:
+    """With a palette, which is a third of the size. The files in `figures/` keep every colour."""
+    Image.open(io.BytesIO(png)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(
+        small := io.BytesIO(), "png"
+    )
+    return f"data:image/png;base64,{base64.b64encode(small.getvalue()).decode()}"
+
+
 def _html(markdown: str, files: Files) -> str:
     converter = MarkdownIt("commonmark", {"html": False}).enable("table")
 
     def inline_image(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
-        tokens[index].attrs["src"] = (
-            "data:image/png;base64," + base64.b64encode(files[tokens[index].attrs["src"]]).decode()
-        )
+        tokens[index].attrs["src"] = _data_uri(files[tokens[index].attrs["src"]])
         return renderer.image(tokens, index, options, env)
 
     converter.add_render_rule("image", inline_image)

@@ -92,7 +92,8 @@ def _unedited_tables(setup: Setup) -> dict[str, pd.DataFrame]:
 
 def _seed_tree(setup: Setup, measured: dict[Arm, pd.DataFrame], batteries: Batteries) -> Files:
     """The published study's files, and Axis T for the other pairs and bases."""
-    case, files = setup.case, Files()
+    case = setup.case
+    files = within(names.BASES, summarised({}, origin(case.origin == BUNDLED)))
     chosen = {arm: table[table.seed.isin(setup.seeds)] for arm, table in measured.items()}
     for role, basis_role in dict.fromkeys(arm[:2] for arm in chosen):
         basis = setup.bases[basis_role].first(COMPONENTS)
