@@ -1,12 +1,16 @@
 """Following the sweep: progress in the terminal, and a TensorBoard curve for each cell of each trial."""
 
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.summary import scalar
 
 from mesa_ray.stages.train import Progress, Stack
 from mesa_ray.store import names
@@ -23,7 +27,7 @@ class Monitor:
     def __init__(self, folder: Path, advance: Callable[[float], None]) -> None:
         self._folder, self._advance = folder, advance
         self._updates: dict[str, int] = defaultdict(int)
-        self._writers: dict[str, dict[str, SummaryWriter]] = defaultdict(dict)
+        self._writers: dict[str, EventsWriter] = {}
         self._notices: set[str] = set()
 
     def __call__(self, trial: str, stack: Stack, progress: Progress) -> None:
@@ -38,18 +42,26 @@ class Monitor:
         for cell in cells:
             seeds = {index: run.seed for index, run in enumerate(stack.runs) if run.cell_name == cell}
             name = f"{cell}_seeds_{min(seeds.values())}-{max(seeds.values())}"
-            if name not in self._writers[trial]:
-                self._writers[trial][name] = SummaryWriter(str(self._folder / name), flush_secs=2)
             means = {metric: np.mean([values[index] for index in seeds]) for metric, values in progress.metrics.items()}
-            for metric, mean in means.items():
-                if np.isfinite(mean):
-                    self._writers[trial][name].add_scalar(metric, mean, progress.updates_done)
-            if progress.done:
-                self._writers[trial].pop(name).close()
-                if np.isfinite(means["old_basin_pref"]):
-                    say(f"  {name}: success {means['success_rate']:.0%}, old_basin_pref {means['old_basin_pref']:.2f}")
+            with suppress(OSError):  # Curves are only logs. A full disk is reported by the trial, when it writes.
+                self._log(name, progress, {metric: mean for metric, mean in means.items() if np.isfinite(mean)})
+            if progress.done and np.isfinite(means["old_basin_pref"]):
+                say(f"  {name}: success {means['success_rate']:.0%}, old_basin_pref {means['old_basin_pref']:.2f}")
+
+    def _log(self, name: str, progress: Progress, means: dict[str, float]) -> None:
+        """Not through `SummaryWriter`, whose thread dies on a full disk and then blocks its caller for good."""
+        if name not in self._writers:
+            (self._folder / name).mkdir(parents=True, exist_ok=True)
+            self._writers[name] = EventsWriter(str(self._folder / name / "events"))
+        for metric, mean in means.items():
+            self._writers[name].write_event(
+                Event(wall_time=time.time(), step=progress.updates_done, summary=scalar(metric, mean))
+            )
+        self._writers[name].flush()
+        if progress.done:
+            self._writers.pop(name).close()
 
     def close(self) -> None:
-        for writers in self._writers.values():
-            for writer in writers.values():
+        for writer in self._writers.values():
+            with suppress(OSError):
                 writer.close()

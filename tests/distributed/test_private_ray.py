@@ -100,3 +100,33 @@ def test_without_a_compiler_it_finishes_after_one_line(tmp_path):
         len(re.findall("Training runs uncompiled.*compiler", said)) == 1
         and len(list(tmp_path.rglob("checkpoints/*.pt"))) == 3
     )
+
+
+def test_a_disk_that_fills_during_training_is_one_line_and_the_run_resumes(tmp_path):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace, for a small disk of its own")
+    (tmp_path / "s.yaml").write_text("seeds: 2\ngrids: [{lambda: [0.1, 0.9], updates: 40}]")
+    script = """
+        mkdir disk && mount -t tmpfs -o size=20m none disk
+        (until ls disk/out/tensorboard/* >/dev/null 2>&1; do sleep 0.1; done; cat /dev/zero >disk/filler 2>/dev/null) &
+        "$@" 2>failure && exit 9
+        rm disk/filler && "$@" && ls disk/out/*/checkpoints >checkpoints
+    """
+    command = [
+        "unshare",
+        "--mount",
+        "bash",
+        "-c",
+        script,
+        "bash",
+        *MESA_RAY,
+        "run",
+        "s.yaml",
+        "--out",
+        "disk/out",
+        "--stages",
+        "train",
+    ]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
+    (line,) = (tmp_path / "failure").read_text().splitlines()
+    assert "No space left on device" in line and len((tmp_path / "checkpoints").read_text().split()) == 4
