@@ -44,7 +44,7 @@ class Monitor:
             name = f"{cell}_seeds_{min(seeds.values())}-{max(seeds.values())}"
             means = {metric: np.mean([values[index] for index in seeds]) for metric, values in progress.metrics.items()}
             with suppress(OSError):  # Curves are only logs. A full disk is reported by the trial, when it writes.
-                self._log(name, progress, {metric: mean for metric, mean in means.items() if np.isfinite(mean)})
+                self._log(name, progress, {metric: float(mean) for metric, mean in means.items() if np.isfinite(mean)})
             if progress.done and np.isfinite(means["old_basin_pref"]):
                 say(f"  {name}: success {means['success_rate']:.0%}, old_basin_pref {means['old_basin_pref']:.2f}")
 
