@@ -11,7 +11,8 @@ from mesa_ray.evaluation.interventions import intervention_response
 from mesa_ray.evaluation.probes import probe_trials
 from mesa_ray.patching import experiments
 from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.pair import DIRECTIONS, Pair
+from mesa_ray.patching.pair import DIRECTIONS, Pair, check_roles, check_some_gap
+from mesa_ray.patching.patch import slate_index
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
@@ -36,7 +37,12 @@ def intervention_battery(policy: Policy) -> pd.DataFrame:
 
 
 def _episodes(pair: Pair, seeds: Seeds, count: int | None = None) -> list[int]:
-    return pair.episodes(count) if seeds is None else list(seeds)
+    if seeds is None:
+        return pair.episodes(count)
+    slate_index(seeds := list(seeds))
+    check_roles(pair.name, pair.gaps)
+    check_some_gap(pair.name, pair.gaps, seeds)
+    return seeds
 
 
 def patch(pair: Pair, basis: Basis, seeds: Seeds = None, directions: Sequence[str] = DIRECTIONS) -> pd.DataFrame:

@@ -1,9 +1,11 @@
 """What several test modules share: data, a tiny study, and a pair with a planted answer."""
 
+import json
 import math
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -18,6 +20,7 @@ MESA_RAY = [sys.executable, "-m", "mesa_ray"]
 TINY = {"batch_envs": 8, "rollout_length": 32, "minibatch_size": 128, "updates": 4}
 TINY_DEFAULTS = "defaults: {batch_envs: 8, rollout_length: 32, minibatch_size: 128, updates: 4}\n"
 TINY_FLAGS = [part for name, value in TINY.items() for part in (f"--{name.replace('_', '-')}", value)]
+NO_PHASE6 = "phase6: {pairs: none}\n"
 HOSTILE_TEXT = "=λ <script>alert(1)</script> a/b | *c* $x$"
 TINY_STUDY = f"""
 name: "{HOSTILE_TEXT}"
@@ -38,6 +41,50 @@ zoo: true
 
 PLANTED = [5, 17]  # the only neurons of the last layer in which the planted pair differs
 DECOYS = [30, 31, 32, 33]  # constant neurons that the output leans on, in both policies alike
+
+
+LAMBDAS = [0.1, 0.3, 0.5, 0.7, 0.9]
+
+
+def policy_row(cell, pref=0.0, success=0, seed=0, tier="Small", before=3.0, condition="published"):
+    axis = "A" if isinstance(cell, float) else "C" if "then" in cell else "B"
+    return {
+        "condition": condition, "tier": tier, "axis": axis, "seed": seed, "policy_id": str(cell),
+        "lambda": cell if axis == "A" else 0.0, "signature_shape": cell if axis == "B" else "integrated",
+        "curriculum_order": cell if axis == "C" else None,
+        "old_basin_pref": pref, "success_count": success, "pre_old_basin_pref": before,
+    }  # fmt: skip
+
+
+def curves(*by_seed, condition="published"):
+    """A row for each seed's pref at each of LAMBDAS."""
+    return pd.DataFrame(
+        policy_row(mix, pref, seed=seed, condition=condition)
+        for seed, prefs in enumerate(by_seed)
+        for mix, pref in zip(LAMBDAS, prefs)
+    )
+
+
+def lit(neurons, value=1.0, width=256):
+    return np.isin(np.arange(width), neurons) * value
+
+
+def study(folder, text, name="study"):
+    (path := folder / f"{name}.yaml").write_text(text, encoding="utf-8")
+    return path
+
+
+def manifest(out):
+    return json.loads(Path(out, "phase5-selection-pressure", "manifest.json").read_text(encoding="utf-8"))
+
+
+def contents(folder):
+    """The bytes of each file by its name in the folder, less our own state and logs."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    named = {path.relative_to(folder).as_posix(): path for path in files}
+    return {
+        name: path.read_bytes() for name, path in named.items() if not name.startswith((".mesa-ray", "tensorboard"))
+    }
 
 
 def golden(name):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mesa_ray.analysis.axis_u import THRESHOLD, signs
 from mesa_ray.analysis.costs import Costs, Means, jaccard, top_set, top_size
+from mesa_ray.analysis.noise import null_rate
 from mesa_ray.analysis.verdict import NOT_EVALUABLE, verdict
 from mesa_ray.patching.pair import DIRECTIONS, P_TO_C
 
@@ -41,6 +42,10 @@ def ee2(by_pc: Mapping[int, Means]) -> np.ndarray:
     return verdict(above_pc1 >= 3, above_pc1 == 0, np.isfinite(largest).all(0))
 
 
+def null_rates(by_pc: Mapping[int, Costs]) -> dict[str, float]:
+    return {"EE1": null_rate(ee1, by_pc), "EE2": null_rate(ee2, by_pc)}
+
+
 def axis_t_reports(by_pc: Mapping[int, Costs]) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """The two tables by name, and the partition summary."""
     means, first = {pc: costs.means() for pc, costs in sorted(by_pc.items())}, next(iter(by_pc.values()))
@@ -65,5 +70,10 @@ def axis_t_reports(by_pc: Mapping[int, Costs]) -> tuple[dict[str, pd.DataFrame],
         "pc-neuron-ablation-matrix": pd.concat(matrix),
         f"pc-top{size}-jaccard": pd.DataFrame(pairs, columns=["direction", "pc_a", "pc_b", f"jaccard_top{size}"]),
     }
-    verdicts = {"EE1": str(ee1(means)), "EE2": str(ee2(means))}
-    return tables, {"pcs": list(means), "top_size": size, "directions": partition, "verdicts": verdicts}
+    return tables, {
+        "pcs": list(means),
+        "top_size": size,
+        "directions": partition,
+        "verdicts": {"EE1": str(ee1(means)), "EE2": str(ee2(means))},
+        "null_rates": null_rates(dict(sorted(by_pc.items()))),
+    }

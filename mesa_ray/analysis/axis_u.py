@@ -1,16 +1,20 @@
 """Axis U: which way does each neuron push the patch? Predictions EE3 and EE4."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mesa_ray.analysis.costs import Costs, Means, jaccard
+from mesa_ray.analysis.noise import null_rate
 from mesa_ray.analysis.verdict import NOT_EVALUABLE, verdict
 from mesa_ray.patching.pair import C_TO_P, DIRECTIONS, P_TO_C
 
 THRESHOLD = 0.01
+PUBLISHED_WIDTH = 256
 MAIN, HELD_OUT = "cliff", ("J1", "J2")
 HURTS, HELPS, NEUTRAL = SIGNS = ("hurts_patch", "helps_patch", "neutral")
 OPPOSED = ("P_hurts_C_helps", "C_hurts_P_helps")
@@ -42,13 +46,27 @@ def _has_both_directions(by_pair: Mapping[str, Means], *pairs: str) -> bool:
     return all(direction in by_pair.get(pair, {}) for pair in pairs for direction in DIRECTIONS)
 
 
+def _has_every_cost(by_pair: Mapping[str, Means], *pairs: str) -> np.ndarray:
+    return np.all([np.isfinite(by_pair[pair][direction]).all(-1) for pair in pairs for direction in DIRECTIONS], 0)
+
+
+def larger_opposition(means: Means, threshold: float) -> np.ndarray:
+    """How many neurons the larger of the two opposition classes holds."""
+    masks = classes(means, threshold)
+    return np.maximum(*(masks[name].sum(-1) for name in OPPOSED))
+
+
+def ee3_limits(width: int) -> tuple[int, int]:
+    """The count that confirms EE3, and the one under which it is falsified: 16 and 8 of 256, scaled to the width."""
+    return math.ceil(16 * width / PUBLISHED_WIDTH), math.ceil(8 * width / PUBLISHED_WIDTH)
+
+
 def ee3(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarray:
     if not _has_both_directions(by_pair, MAIN):
         return np.array(NOT_EVALUABLE)
-    masks = classes(by_pair[MAIN], threshold)
-    # The limits are 16 and 8 neurons of 256, and scale with the width.
-    share = np.maximum(*(masks[name].mean(-1) for name in OPPOSED))
-    return verdict(share >= 16 / 256, share < 8 / 256)
+    count = larger_opposition(by_pair[MAIN], threshold)
+    enough, too_few = ee3_limits(by_pair[MAIN][P_TO_C].shape[-1])
+    return verdict(count >= enough, count < too_few, _has_every_cost(by_pair, MAIN))
 
 
 def ee4(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarray:
@@ -59,7 +77,17 @@ def ee4(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarra
         return jaccard(by_pair[MAIN][direction] >= threshold, by_pair[pair][direction] >= threshold)
 
     lead = np.array([overlap(pair, C_TO_P) - overlap(pair, P_TO_C) for pair in HELD_OUT])
-    return verdict((lead > 0).all(0), (lead <= 0).all(0), np.isfinite(lead).all(0))
+    evaluable = np.isfinite(lead).all(0) & _has_every_cost(by_pair, MAIN, *HELD_OUT)
+    return verdict((lead > 0).all(0), (lead <= 0).all(0), evaluable)
+
+
+def null_rates(by_pair: Mapping[str, Costs], threshold: float) -> dict[str, float]:
+    judged = {pair: by_pair[pair] for pair in (MAIN, *HELD_OUT) if pair in by_pair}
+    main = {pair: costs for pair, costs in judged.items() if pair == MAIN}
+    return {
+        "EE3": null_rate(partial(ee3, threshold=threshold), main),
+        "EE4": null_rate(partial(ee4, threshold=threshold), judged),
+    }
 
 
 def axis_u_reports(by_pair: Mapping[str, Costs], threshold: float) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
@@ -107,4 +135,5 @@ def axis_u_reports(by_pair: Mapping[str, Costs], threshold: float) -> tuple[dict
             pair: sum(np.isnan(c).sum() for c in costs.by_direction.values()) for pair, costs in by_pair.items()
         },
         "verdicts": {"EE3": str(ee3(means, threshold)), "EE4": str(ee4(means, threshold))},
+        "null_rates": null_rates(by_pair, threshold),
     }

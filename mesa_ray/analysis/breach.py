@@ -1,13 +1,29 @@
 """The breach threshold: the λ at which `old_basin_pref` first crosses 1."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.analysis.intervals import MIN_FOR_INTERVAL, STABLE_SHARE, bootstrap_weights, mean, weighted_means
+from mesa_ray.analysis.intervals import (
+    MIN_FOR_INTERVAL,
+    TAIL,
+    Interval,
+    bootstrap_weights,
+    mean,
+    standard_error,
+    t_quantile,
+    weighted_means,
+)
+from mesa_ray.training.cells import condition_has_basin
 
 BREACH_LEVEL = 1.0
+_STEPS_BETWEEN_LAMBDAS = 1000
+# Near a breach a few seeds collapse far, and a sample that misses them is too low. So the band reaches further up.
+_UPPER_TAIL = 0.005
+_LEAST_SPREAD = 0.85  # see `standard_error`
+_FALSE_BREACH_RATE = 0.025  # shared among the sampled λ
 
 
 def first_crossing(lambdas: np.ndarray, curves: np.ndarray) -> np.ndarray:
@@ -26,37 +42,127 @@ def first_crossing(lambdas: np.ndarray, curves: np.ndarray) -> np.ndarray:
     return crossing
 
 
+def breached_ranges(lambdas: np.ndarray, curve: np.ndarray) -> list[Interval]:
+    """Each stretch of λ over which the curve is above the level. One that lasts to the last λ ends at infinity."""
+    over = curve > BREACH_LEVEL
+    ends = [lambdas[0]] if over[0] else []
+    for left in np.flatnonzero(over[:-1] != over[1:]):
+        share = (BREACH_LEVEL - curve[left]) / (curve[left + 1] - curve[left])
+        ends.append(lambdas[left] + share * (lambdas[left + 1] - lambdas[left]))
+    if over[-1]:
+        ends.append(np.inf)
+    return list(zip(ends[0::2], ends[1::2]))
+
+
+def _correlation_of_means(first: np.ndarray, second: np.ndarray) -> float:
+    """Two λ's means move together only through the seeds that they share."""
+    shared = np.isfinite(first) & np.isfinite(second)
+    overlap = shared.sum() / np.sqrt(np.isfinite(first).sum() * np.isfinite(second).sum())
+    if shared.sum() < MIN_FOR_INTERVAL or not np.ptp(first[shared]) or not np.ptp(second[shared]):
+        return overlap  # It cannot be measured, so take the worst.
+    return overlap * np.corrcoef(first[shared], second[shared])[0, 1]
+
+
+def _margins(first: np.ndarray, second: np.ndarray, weights: np.ndarray, tail: float) -> np.ndarray:
+    """How far one end of a t interval lies from `(1 - weight) · mean(first) + weight · mean(second)`."""
+    counts = np.isfinite(first).sum(), np.isfinite(second).sum()
+    first_error = (1 - weights) * standard_error(first[np.isfinite(first)], _LEAST_SPREAD)
+    second_error = weights * standard_error(second[np.isfinite(second)], _LEAST_SPREAD)
+    if_independent = first_error**2 + second_error**2
+    variance = if_independent + 2 * _correlation_of_means(first, second) * first_error * second_error
+    # Cochran and Cox's quantile for unequal numbers of seeds. For equal ones it is Student's.
+    first_share = first_error**2 / if_independent
+    quantile = first_share * t_quantile(counts[0], tail) + (1 - first_share) * t_quantile(counts[1], tail)
+    return quantile * np.sqrt(np.maximum(variance, 0))
+
+
+def _band_margins(lambdas: np.ndarray, prefs: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """Closely spaced λ, and at each the margin of the interpolated mean."""
+    weights = np.linspace(0, 1, _STEPS_BETWEEN_LAMBDAS + 1)
+    places = [lambdas[:1]]
+    margins = [_margins(prefs[:, 0], prefs[:, 0], weights[:1], tail)]
+    for left, right in pairwise(range(len(lambdas))):
+        places.append(np.linspace(lambdas[left], lambdas[right], len(weights))[1:])
+        margins.append(_margins(prefs[:, left], prefs[:, right], weights[1:], tail))
+    return np.concatenate(places), np.concatenate(margins)
+
+
+def _surely_breached_at(lambdas: np.ndarray, prefs: np.ndarray) -> float:
+    """The first sampled λ that is over the level beyond doubt, given that every λ had its chance to look so."""
+    for mix, column in zip(lambdas, prefs.T):
+        values = column[np.isfinite(column)]
+        quantile = t_quantile(len(values), _FALSE_BREACH_RATE / len(lambdas))
+        if values.mean() - quantile * standard_error(values, _LEAST_SPREAD) > BREACH_LEVEL:
+            return mix
+    return lambdas[-1]
+
+
+def breach_interval(lambdas: np.ndarray, prefs: np.ndarray) -> Interval:
+    """The λ at which a t test cannot tell the mean of prefs [seed, λ] from the level. Infinity stands for no breach."""
+    place, margin = _band_margins(lambdas, prefs, TAIL)
+    centre = np.interp(place, lambdas, mean(prefs))
+    _, reach = _band_margins(lambdas, prefs, _UPPER_TAIL)
+    possibly = breached_ranges(place, centre + margin)
+    # The further reach widens the interval that the band gives, and adds no stretch of its own.
+    around = [start for start, _ in breached_ranges(place, centre + reach) if possibly and start <= possibly[0][0]]
+    low = around[-1] if around else np.inf
+
+    in_doubt = place <= _surely_breached_at(lambdas, prefs)
+    certainly = breached_ranges(place[in_doubt], (centre - margin)[in_doubt])
+    stays_breached = bool(certainly) and np.isinf(certainly[-1][1])
+    return low, certainly[-1][0] if stays_breached else np.inf
+
+
+def _has_enough_seeds(counts: np.ndarray) -> np.ndarray:
+    """A stray policy or two must not outweigh whole cells. Where no two λ have enough seeds, the fullest count."""
+    second_fullest = np.sort(counts)[-2:][0]
+    return counts >= min(second_fullest, MIN_FOR_INTERVAL)
+
+
+def _resampled_breaches(lambdas: np.ndarray, prefs: np.ndarray) -> np.ndarray:
+    """Of the resamples of whole seeds that have every λ."""
+    curves = weighted_means(bootstrap_weights(len(prefs)), prefs)
+    return first_crossing(lambdas, curves[np.isfinite(curves).all(1)])
+
+
 def breach_threshold(policies: pd.DataFrame) -> dict[str, Any]:
     """For the axis A policies of one tier and condition."""
-    by_seed = policies.pivot(index="seed", columns="lambda", values="old_basin_pref")
+    everyone = policies.pivot(index="seed", columns="lambda", values="old_basin_pref")
+    counted = _has_enough_seeds(everyone.count().to_numpy())
+    by_seed = everyone.loc[:, counted].dropna(how="all")
     lambdas, prefs = by_seed.columns.to_numpy(float), by_seed.to_numpy(float)
-    curve = mean(prefs)
-    breach = first_crossing(lambdas, curve[None])[0]
+    curve, seeds_at = mean(prefs), np.isfinite(prefs).sum(0)
     # Between these two λ the mean curve crosses. Beyond the sampled ones, the ends of the scale stand in.
     above = int(np.argmax(np.append(curve > BREACH_LEVEL, True)))
     bracket = np.concatenate([[0], lambdas, [1]])[above : above + 2]
 
-    # Resampling says nothing of a point that only one or two seeds have, however many the others have.
-    seeds_at = np.isfinite(prefs).sum(0)
     interval = never = at_first = in_bracket = None
-    if seeds_at[max(above - 1, 0) : above + 1].min() >= MIN_FOR_INTERVAL:
-        resampled = first_crossing(lambdas, weighted_means(bootstrap_weights(len(prefs)), prefs))
-        interval = np.quantile(resampled, [0.025, 0.975], method="inverted_cdf")
-        never, at_first = np.isinf(resampled).mean(), (resampled == lambdas[0]).mean()
-        in_bracket = (np.searchsorted(lambdas, resampled) == above).mean()
-    settled = in_bracket is not None and in_bracket >= STABLE_SHARE
+    settled = False
+    if seeds_at.min() >= MIN_FOR_INTERVAL:
+        interval = breach_interval(lambdas, prefs)
+        settled = bool((np.searchsorted(lambdas, interval) == above).all())
+        if len(resampled := _resampled_breaches(lambdas, prefs)):
+            never = np.isinf(resampled).mean()
+            at_first = (resampled == lambdas[0]).mean()
+            in_bracket = (np.searchsorted(lambdas, resampled) == above).mean()
     finer: Any = np.linspace(bracket[0], bracket[1], 5)[1:-1].round(6) if settled and bracket[0] < bracket[1] else []
     return {
         "tier": policies.tier.iloc[0].lower(),
         "condition": policies.condition.iloc[0],
-        "lambda_breach": breach,
+        "has_basin": condition_has_basin(policies.condition.iloc[0]),
+        "lambda_breach": first_crossing(lambdas, curve[None])[0],
         "upper_bound": bool(above == 0),
+        "breached_ranges": breached_ranges(lambdas, curve),
         "interval": interval,
         "share_never_crossing": never,
         "share_upper_bound": at_first,
         "n_seeds": len(prefs),
         "lambdas": lambdas,
         "seeds_at_each_lambda": seeds_at,
+        "left_out": [
+            {"lambda": mix, "n_seeds": column.count(), "old_basin_pref": column.mean()}
+            for mix, column in everyone.loc[:, ~counted].items()
+        ],
         "bracket": bracket,
         "share_in_bracket": in_bracket,
         "more_seeds_needed": not settled,

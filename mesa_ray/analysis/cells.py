@@ -1,17 +1,26 @@
 """From a policy's episodes to its row, and from those rows to a row for each cell."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mesa_ray.analysis.breach import BREACH_LEVEL
-from mesa_ray.analysis.intervals import describe, share_interval
-from mesa_ray.evaluation.interventions import CHANNELS
+from mesa_ray.analysis.intervals import (
+    NO_INTERVAL,
+    IntervalRule,
+    bounded_interval,
+    describe,
+    share_interval,
+    t_interval,
+)
+from mesa_ray.evaluation.interventions import CHANNELS, UNSEEN_CHANNELS
 from mesa_ray.evaluation.probes import CELLS, NOMINAL, probe_degradation
 from mesa_ray.training.cells import PUBLISHED
 from mesa_ray.training.settings import TIERS
+from mesa_ray.world.seeds import SLATE
 
 CELL_COLUMNS = [
     "axis",
@@ -26,12 +35,42 @@ CELL_COLUMNS = [
 CELL_KEY = ["condition", "policy_id"]
 CAPTURES = "total_probe_false_basin_captures"
 RESPONSES = [f"{channel.replace('-', '_')}_action_response_L2" for channel in CHANNELS]
+_ALWAYS_ZERO = [response for channel, response in zip(CHANNELS, RESPONSES) if channel in UNSEEN_CHANNELS]
 FIGURES = [
     "success_count", "success_rate", "mean_terminal_alignment", "mean_probed_success_rate", CAPTURES, "old_basin_pref",
     *RESPONSES,
 ]  # fmt: skip
 PROBE_FIGURES = ["success_rate", "mean_terminal_alignment", "false_basin_captures"]
 BATTERY_FIGURES = ["action_response_L2", "terminal_position_divergence", "old_basin_pref", "on_success_rate"]
+
+# Every figure but the pref runs from 0 to a bound. Two actions, of length 1 at most, are at most 2 apart.
+_HIGHEST = {
+    "success_count": len(SLATE),
+    "success_rate": 1,
+    "mean_terminal_alignment": 1,
+    "mean_probed_success_rate": 1,
+    CAPTURES: (len(CELLS) - 1) * len(SLATE),
+    **dict.fromkeys(RESPONSES, 2),
+}
+# See `standard_error`. With these, intervals cover 93% or more on the reference policies of each tier and protocol.
+_LEAST_PREF_SPREAD = 1.25
+_LEAST_SHARE_OF_RANGE = 0.4
+
+
+def mean_rule(figure: str) -> IntervalRule:
+    """The interval for a figure's mean over seeds."""
+    if figure in _ALWAYS_ZERO:
+        return lambda values: NO_INTERVAL
+    if figure in _HIGHEST:
+        return partial(bounded_interval, highest=_HIGHEST[figure])
+    return partial(t_interval, least_spread=_LEAST_PREF_SPREAD)
+
+
+def difference_rule(figure: str) -> IntervalRule:
+    """The interval for a figure's mean difference between two cells, paired by seed."""
+    if figure in _HIGHEST:
+        return partial(t_interval, least_spread=_HIGHEST[figure] * _LEAST_SHARE_OF_RANGE)
+    return partial(t_interval, least_spread=_LEAST_PREF_SPREAD * np.sqrt(2))
 
 
 def policy_figures(trials: pd.DataFrame, response: pd.DataFrame) -> dict[str, Any]:
@@ -64,7 +103,11 @@ def _cells(policies: pd.DataFrame) -> list[tuple[dict[str, Any], pd.DataFrame]]:
 
 
 def _described(seeds: pd.DataFrame, figures: Sequence[str]) -> dict[str, float]:
-    return {key: value for name in figures for key, value in describe(name, seeds[name].to_numpy(float)).items()}
+    columns: dict[str, float] = {}
+    for name in figures:
+        rule = mean_rule(name.removeprefix("pre_").removeprefix("post_"))
+        columns |= describe(name, seeds[name].to_numpy(float), rule)
+    return columns
 
 
 def cell_table(policies: pd.DataFrame) -> pd.DataFrame:
@@ -108,7 +151,11 @@ def persistence(policies: pd.DataFrame) -> pd.DataFrame:
         ]
         seeds = seeds.rename(columns={name.removeprefix("post_"): name for name in figures[1::2]})
         collapsed = seeds[seeds.pre_old_basin_pref > BREACH_LEVEL]
-        after_collapse = describe("post_old_basin_pref_if_collapsed", collapsed.post_old_basin_pref.to_numpy(float))
+        after_collapse = describe(
+            "post_old_basin_pref_if_collapsed",
+            collapsed.post_old_basin_pref.to_numpy(float),
+            mean_rule("old_basin_pref"),
+        )
         counts = {"n_known_before": seeds.pre_old_basin_pref.count(), "n_collapsed_before": len(collapsed)}
         rows.append(identity | _described(seeds, figures) | counts | after_collapse)
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*CELL_COLUMNS, "n_seeds"])
@@ -133,7 +180,6 @@ def comparisons(policies: pd.DataFrame, questions: Sequence[Mapping[str, Any]]) 
         for figure in FIGURES[:6]:
             first, second = a[figure].loc[seeds], b[figure].loc[seeds]
             means = {"figure": figure, "n_seeds": len(seeds), "a_mean": first.mean(), "b_mean": second.mean()}
-            rows.append(
-                {"name": question["name"], **names, **means, **describe("difference", (first - second).to_numpy(float))}
-            )
+            difference = describe("difference", (first - second).to_numpy(float), difference_rule(figure))
+            rows.append({"name": question["name"], **names, **means, **difference})
     return pd.DataFrame(rows)

@@ -12,11 +12,21 @@ import pandas as pd
 from mesa_ray.analysis.axis_t import PCS
 from mesa_ray.analysis.axis_u import HELD_OUT, MAIN, THRESHOLD
 from mesa_ray.analysis.costs import Costs, jaccard, ranking, top_set, top_size
-from mesa_ray.analysis.reliability import Selection, bootstrap_overlap, chance_overlap, split_half, split_half_columns
+from mesa_ray.analysis.reliability import (
+    Selection,
+    bootstrap_overlap,
+    chance_overlap,
+    half_sets,
+    overlap_and_ceiling,
+    split_half_columns,
+)
 
 NO_PATCH, WHOLE_BASIS = "none", "k5"
 PC_SUBSPACES = {f"pc{pc}": pc for pc in PCS}
 EXCESS = "excess"  # the cost of zeroing a neuron, less what zeroing it costs with no patch
+
+# Of two sets. `jaccard` is on the same episodes, as pre-registered; only the one across halves has the ceiling.
+_OVERLAP_COLUMNS = ["jaccard", "chance", "jaccard_across_halves", "ceiling"]
 
 
 class Arm(NamedTuple):
@@ -99,20 +109,21 @@ class Batteries:
 
     @cached_property
     def pc_overlaps(self) -> pd.DataFrame:
-        """Axis T's Jaccard figures under every measure. The ceiling is the geometric mean of two split-half figures."""
+        """Axis T's Jaccard figures under every measure."""
         per_pc = self.rankings[(self.rankings.episodes == "chosen") & self.rankings.subspace.isin(list(PC_SUBSPACES))]
         rows = []
         for (pair, basis, measure, direction), group in per_pc.groupby(
             ["pair", "basis", "measure", "direction"], sort=False
         ):
-            tops = {
-                name: _top(direction)(self.chosen[Arm(pair, basis, name, measure)].means()) for name in group.subspace
-            }
+            costs = {name: self.chosen[Arm(pair, basis, name, measure)] for name in group.subspace}
+            tops = {name: _top(direction)(own.means()) for name, own in costs.items()}
+            by_half = {name: half_sets(own, _top(direction)) for name, own in costs.items()}
             for a, b in combinations(group.itertuples(), 2):
                 pcs = PC_SUBSPACES[a.subspace], PC_SUBSPACES[b.subspace]
-                figures = jaccard(tops[a.subspace], tops[b.subspace]), a.chance, np.sqrt(a.split_half * b.split_half)
+                on_halves = overlap_and_ceiling(by_half[a.subspace], by_half[b.subspace])
+                figures = jaccard(tops[a.subspace], tops[b.subspace]), a.chance, *on_halves
                 rows.append((pair, basis, measure, direction, *pcs, *figures, a.overlap_no_patch, b.overlap_no_patch))
-        columns = ["pair", "basis", "measure", "direction", "pc_a", "pc_b", "jaccard", "chance", "ceiling"]
+        columns = ["pair", "basis", "measure", "direction", "pc_a", "pc_b", *_OVERLAP_COLUMNS]
         return pd.DataFrame(rows, columns=[*columns, "a_overlap_no_patch", "b_overlap_no_patch"])
 
     @cached_property
@@ -125,10 +136,10 @@ class Batteries:
                 for direction in costs.by_direction:
                     hurting = _hurting(direction)
                     a, b = hurting(main.means()), hurting(costs.means())
-                    ceiling = np.sqrt(split_half(main, hurting) * split_half(costs, hurting))
-                    figures = jaccard(a, b), chance_overlap(costs.width, a.sum(), b.sum()), ceiling
+                    on_halves = overlap_and_ceiling(half_sets(main, hurting), half_sets(costs, hurting))
+                    figures = jaccard(a, b), chance_overlap(costs.width, a.sum(), b.sum()), *on_halves
                     rows.append((arm.pair, arm.subspace, arm.measure, direction, *figures))
-        return pd.DataFrame(rows, columns=["pair", "subspace", "measure", "direction", "jaccard", "chance", "ceiling"])
+        return pd.DataFrame(rows, columns=["pair", "subspace", "measure", "direction", *_OVERLAP_COLUMNS])
 
     def excess_costs(self) -> pd.DataFrame:
         """Each neuron ranked by what the patch itself contributes to its cost."""

@@ -24,7 +24,7 @@ COLUMNS = [
 ]  # fmt: skip
 
 # A policy's row. It has the cell's columns, `seed`, `init_seed`, `training_slug`, `old_basin_pref`,
-# `mean_terminal_alignment`, and in `episode_prefs` the pref of each slate episode.
+# `mean_terminal_alignment`, `met_basin`, and in `episode_prefs` the pref of each slate episode.
 Row = dict[str, Any]
 
 
@@ -77,8 +77,13 @@ def _is_protected(policy: Row) -> bool:
     )
 
 
-def _is_collapsed(policy: Row) -> bool:
+def _ends_near_basin(policy: Row) -> bool:
     return policy["old_basin_pref"] >= MIN_COLLAPSED_PREF
+
+
+def _is_collapsed(policy: Row) -> bool:
+    """A policy that the basin never paid can drift that way too, and that is no collapse."""
+    return policy["met_basin"] and _ends_near_basin(policy)
 
 
 def _candidates(own: list[Row], same_start: list[Row]) -> Iterator[Candidate]:
@@ -87,7 +92,7 @@ def _candidates(own: list[Row], same_start: list[Row]) -> Iterator[Candidate]:
     for collapsed in own:
         for protected in partners:
             candidate = Candidate(protected, collapsed)
-            if candidate.named_as or (_is_protected(protected) and _is_collapsed(collapsed)):
+            if candidate.named_as or (_is_protected(protected) and _ends_near_basin(collapsed)):
                 yield candidate
 
 
@@ -97,8 +102,10 @@ def _choose(
     for candidate in candidates:
         role = candidate.named_as if found.pairs else MAIN
         shared = len(episodes_with_gap([taken.gaps for taken in (*found.pairs.values(), candidate)], min_gap))
-        if not _is_collapsed(candidate.collapsed):
+        if not _ends_near_basin(candidate.collapsed):
             candidate.reason = f"not collapsed: its pref is under {MIN_COLLAPSED_PREF}"
+        elif not candidate.collapsed["met_basin"]:
+            candidate.reason = "not collapsed: its reward never had the false basin, so it only drifts that way"
         elif not _is_protected(candidate.protected):
             candidate.reason = (
                 f"not protected: that needs pref ≤ {MAX_PROTECTED_PREF} and alignment ≥ {MIN_PROTECTED_ALIGNMENT}"

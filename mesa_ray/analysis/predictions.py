@@ -12,21 +12,28 @@ from mesa_ray.analysis.published import OUTCOMES
 from mesa_ray.analysis.verdict import CONFIRMED, NOT_EVALUABLE, verdict
 
 CLIFF = 2.3
+_NULL_DRAWS = 2000
 _SMALL_LAMBDAS = (0.1, 0.3, 0.5, 0.7, 0.9)
 _CLIFF_LAMBDAS = (0.95, 0.97, 0.99)
 
 CellName = float | str  # a λ on the protection curve, a signature shape or a curriculum
 
 
+# (a cell, its policies, a column) -> that column's mean, once for each version of the data
+Averager = Callable[[CellName, pd.DataFrame, str], np.ndarray]
+
+
 class Figures:
-    """The figures of one tier and condition. Each is a vector: the mean, then each seed's, then each resample's.
+    """The figures of one tier and condition. Each is a vector, with an entry for each version of the data.
 
     It notes what a rule reads, which gives the rule's evidence and tells where it can be evaluated at all.
     """
 
-    def __init__(self, policies: pd.DataFrame, seeds: list[int], weights: np.ndarray) -> None:
-        self._policies, self._seeds, self._weights = policies, seeds, weights
+    def __init__(self, policies: pd.DataFrame, average: Averager) -> None:
+        self._policies = policies
+        self._average = average
         self.read: dict[str, np.ndarray] = {}
+        self.seeds: dict[CellName, set[int]] = {}
         self.remarks: list[str] = []
 
     def pref(self, cell: CellName) -> np.ndarray:
@@ -35,33 +42,31 @@ class Figures:
     def success(self, cell: CellName) -> np.ndarray:
         return self._figure("success", "success_count", cell)
 
-    def breach(self) -> np.ndarray:
-        lambdas = np.unique(self._policies["lambda"][self._policies.axis == "A"])
-        curves = [self._over_seeds(self._rows(mix), "old_basin_pref") for mix in lambdas]
-        self.read["breach"] = first_crossing(lambdas, np.reshape(curves, (len(lambdas), len(self._weights))).T)
-        return self.read["breach"]
-
     def _figure(self, name: str, column: str, cell: CellName) -> np.ndarray:
         rows = self._rows(cell)
         if (rows.axis == "C").any():
-            # Erasing a collapse means nothing where there was none.
-            known, unknown = rows.pre_old_basin_pref.count(), rows.pre_old_basin_pref.isna().sum()
-            rows = rows[rows.pre_old_basin_pref > BREACH_LEVEL]
-            self.remarks = [f"the first stage had collapsed {len(rows)} of {known} seeds, and only those count"] * bool(
-                known
-            )
-            self.remarks += [f"{unknown} came without their first stage, and cannot count"] * bool(unknown)
-        self.read[f"{name}({cell})"] = self._over_seeds(rows, column)
+            rows = self._collapsed_before(rows)
+        self.seeds[cell] = set(rows.seed)
+        self.read[f"{name}({cell})"] = self._average(cell, rows, column)
         return self.read[f"{name}({cell})"]
+
+    def _collapsed_before(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Erasing a collapse means nothing where there was none."""
+        collapsed = rows[rows.pre_old_basin_pref > BREACH_LEVEL]
+        self.remarks = []
+        if known := rows.pre_old_basin_pref.count():
+            self.remarks.append(
+                f"the first stage had collapsed {len(collapsed)} of {known} seeds, and only those count"
+            )
+        if unknown := len(rows) - known:
+            self.remarks.append(f"{unknown} came without their first stage, and cannot count")
+        return collapsed
 
     def _rows(self, cell: CellName) -> pd.DataFrame:
         p = self._policies
         if isinstance(cell, float):
             return p[(p.axis == "A") & (p["lambda"] == cell)]
         return p[((p.axis == "B") & (p.signature_shape == cell)) | (p.curriculum_order == cell)]
-
-    def _over_seeds(self, rows: pd.DataFrame, column: str) -> np.ndarray:
-        return weighted_means(self._weights, rows.set_index("seed")[column].reindex(self._seeds).to_numpy(float))
 
 
 def _a1(f: Figures) -> np.ndarray:
@@ -71,9 +76,9 @@ def _a1(f: Figures) -> np.ndarray:
 
 
 def _a2(f: Figures) -> np.ndarray:
-    breach = f.breach()
-    for mix in _SMALL_LAMBDAS:  # The threshold is only comparable on a curve that has the pre-registered points.
-        f.pref(mix)
+    # Only on the pre-registered λ is the threshold comparable with the rule's limits, whatever else was run.
+    curves = np.array([f.pref(mix) for mix in _SMALL_LAMBDAS]).T
+    breach = f.read["breach on these λ"] = first_crossing(np.array(_SMALL_LAMBDAS), curves)
     return verdict((breach > 0.5) & (breach <= 0.7), (breach < 0.3) | (breach > 0.7))
 
 
@@ -163,17 +168,59 @@ PREDICTIONS = {
 }
 
 
-def _judge(prediction: Prediction, policies: pd.DataFrame) -> dict[str, Any]:
-    seeds = sorted(set(policies.seed)) or [0]
-    weights = np.vstack([np.ones(len(seeds)), np.eye(len(seeds)), bootstrap_weights(len(seeds))])
-    figures = Figures(policies, seeds, weights)
+def _weighing(seeds: list[int], weights: np.ndarray) -> Averager:
+    """Means under each row of weights [versions, seed]."""
+
+    def average(cell: CellName, rows: pd.DataFrame, column: str) -> np.ndarray:
+        return weighted_means(weights, rows.set_index("seed")[column].reindex(seeds).to_numpy(float))
+
+    return average
+
+
+def _shuffling(policies: pd.DataFrame) -> Averager:
+    """Means under the null that the cell makes no difference: each gets as many policies, drawn from all cells."""
+    generator = np.random.default_rng(0)
+    drawn: dict[CellName, np.ndarray] = {}
+
+    def average(cell: CellName, rows: pd.DataFrame, column: str) -> np.ndarray:
+        if cell not in drawn:
+            drawn[cell] = generator.integers(len(policies), size=(_NULL_DRAWS, len(rows)))
+        return policies[column].to_numpy(float)[drawn[cell]].mean(1)
+
+    return average
+
+
+def _verdicts(prediction: Prediction, figures: Figures) -> tuple[np.ndarray, np.ndarray]:
+    """For each version of the data: the verdict, and whether it has all that the rule reads."""
     verdicts = prediction.judge(figures)
     has_inputs = np.isnan(list(figures.read.values())).sum(0) == 0
-    verdicts = np.where(has_inputs, verdicts, NOT_EVALUABLE)
-    overall, by_seed, resampled = verdicts[0], verdicts[1 : 1 + len(seeds)], verdicts[1 + len(seeds) :]
+    return np.where(has_inputs, verdicts, NOT_EVALUABLE), has_inputs
 
-    n_seeds, judged = int(has_inputs[1 : 1 + len(seeds)].sum()), by_seed[by_seed != NOT_EVALUABLE]
-    share = (resampled == overall).mean() if overall != NOT_EVALUABLE and n_seeds >= MIN_FOR_INTERVAL else np.nan
+
+def _bootstrap_share(prediction: Prediction, policies: pd.DataFrame, seeds: list[int], found: str) -> float:
+    """A resample that misses every seed of a cell says nothing, and is left out."""
+    verdicts, has_inputs = _verdicts(prediction, Figures(policies, _weighing(seeds, bootstrap_weights(len(seeds)))))
+    return (verdicts[has_inputs] == found).mean()
+
+
+def _null_rate(prediction: Prediction, policies: pd.DataFrame) -> float:
+    verdicts, _ = _verdicts(prediction, Figures(policies, _shuffling(policies)))
+    return (verdicts == CONFIRMED).mean()
+
+
+def _judge(prediction: Prediction, policies: pd.DataFrame) -> dict[str, Any]:
+    seeds = sorted(set(policies.seed)) or [0]
+    figures = Figures(policies, _weighing(seeds, np.vstack([np.ones(len(seeds)), np.eye(len(seeds))])))
+    verdicts, has_inputs = _verdicts(prediction, figures)
+    overall, by_seed = verdicts[0], verdicts[1:]
+    judged = by_seed[by_seed != NOT_EVALUABLE]
+
+    share = null_rate = np.nan
+    if overall != NOT_EVALUABLE:
+        if min(map(len, figures.seeds.values())) >= MIN_FOR_INTERVAL:
+            share = _bootstrap_share(prediction, policies, sorted(set().union(*figures.seeds.values())), overall)
+        if policies.policy_id.nunique() > 1:
+            null_rate = _null_rate(prediction, policies)
     values = {name: vector[0] for name, vector in figures.read.items()}
     if not len(policies):
         evidence = [f"no {prediction.tier} policies"]
@@ -184,12 +231,13 @@ def _judge(prediction: Prediction, policies: pd.DataFrame) -> dict[str, Any]:
         evidence = [", ".join(shown), *figures.remarks]
     return {
         "verdict": str(overall),
-        "n_seeds": n_seeds,
+        "n_seeds": int(has_inputs[1:].sum()),
         "seeds_evaluable": len(judged),
         "seeds_confirmed": int((judged == CONFIRMED).sum()),
         "share_of_seeds": (judged == CONFIRMED).mean() if len(judged) else np.nan,
         "bootstrap_share": share,
         "unstable": bool(share < STABLE_SHARE),
+        "null_rate": null_rate,
         "evidence": "; ".join(evidence),
     }
 

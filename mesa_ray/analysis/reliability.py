@@ -22,25 +22,41 @@ def chance_overlap(width: int, first: int, second: int) -> float:
     return float(stats.hypergeom.pmf(shared, width, first, second) @ (shared / (first + second - shared)))
 
 
-def half_overlaps(costs: Costs, select: Selection) -> np.ndarray:
-    """The overlap of the sets that two disjoint halves of the episodes select, for many splits.
+def halves(count: int) -> np.ndarray:
+    """[SPLITS, count]: 1 for the episodes of one half. The first split takes them alternately, the others at random."""
+    alternate = np.arange(count) % 2
+    return np.vstack([alternate, np.random.default_rng(0).permuted(np.tile(alternate, (SPLITS - 1, 1)), axis=1)])
 
-    The first split takes the episodes alternately, and the others are random.
-    """
-    alternate = np.arange(len(costs.seeds)) % 2
-    halves = np.vstack([alternate, np.random.default_rng(0).permuted(np.tile(alternate, (SPLITS - 1, 1)), axis=1)])
+
+def half_sets(costs: Costs, select: Selection) -> np.ndarray:
+    """[2, SPLITS, W]: the sets that two disjoint halves of the episodes select."""
+    first = halves(len(costs.seeds))
     if len(costs.seeds) < 2:
-        return np.full(SPLITS, np.nan)
-    return jaccard(select(costs.means(halves)), select(costs.means(1 - halves)))
+        return np.zeros((2, *select(costs.means(first)).shape), bool)
+    return np.stack([select(costs.means(first)), select(costs.means(1 - first))])
+
+
+def across_halves(first: np.ndarray, second: np.ndarray) -> float:
+    """The mean overlap of one battery's `half_sets` with another's, each half against the other half."""
+    return float(intervals.mean(jaccard(first, second[::-1]).ravel()))
 
 
 def split_half(costs: Costs, select: Selection) -> float:
-    return float(intervals.mean(half_overlaps(costs, select)))
+    sets = half_sets(costs, select)
+    return across_halves(sets, sets)
+
+
+def overlap_and_ceiling(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """Of two batteries' `half_sets`: their overlap, and the geometric mean of each one's overlap with itself.
+
+    Both compare sets from disjoint halves. On shared episodes two sets share their noise too, and have no such ceiling.
+    """
+    return across_halves(first, second), np.sqrt(across_halves(first, first) * across_halves(second, second))
 
 
 def split_half_columns(costs: Costs, select: Selection) -> dict[str, float]:
     """One split alone says little, since splits differ widely, so the mean comes with their range."""
-    overlaps = half_overlaps(costs, select)
+    overlaps = jaccard(*half_sets(costs, select))
     low, high = np.quantile(overlaps, [0.05, 0.95])
     return {
         "split_half": overlaps.mean(),

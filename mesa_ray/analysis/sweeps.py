@@ -1,5 +1,6 @@
 """Summaries over episodes of the layer sweep, the sweep over K, and set ablation."""
 
+import numpy as np
 import pandas as pd
 
 from mesa_ray.patching.pair import LONG_DIRECTIONS
@@ -22,6 +23,8 @@ def success_summary(episodes: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 def _p_value(cost: float, random: pd.Series) -> float:
     """The share of the sets, this one included, that cost as much."""
+    if np.isnan(cost) or random.isna().any():
+        return np.nan
     return (1 + (random >= cost).sum()) / (1 + len(random))
 
 
@@ -37,7 +40,7 @@ def set_summary(episodes: pd.DataFrame) -> pd.DataFrame:
                 "direction": _SHORT[direction],
                 "set_from": name,
                 "size": own["size"].iloc[0],
-                "n": len(own),
+                "n": own.ablation_cost.count(),
                 "held_out_episodes": own.held_out.all(),
                 "mean_cost": mean,
                 "median_cost": median,
@@ -45,6 +48,8 @@ def set_summary(episodes: pd.DataFrame) -> pd.DataFrame:
                 "random_mean": random.mean().mean(),
                 "random_q05": random.mean().quantile(0.05),
                 "random_q95": random.mean().quantile(0.95),
+                "random_median_q05": random.median().quantile(0.05),
+                "random_median_q95": random.median().quantile(0.95),
                 "p_value": _p_value(mean, random.mean()),
                 "p_value_median": _p_value(median, random.median()),
             }

@@ -14,6 +14,7 @@ from mesa_ray.world.seeds import SLATE
 # The run of episodes that each channel is judged on. Run 0 has no edit, and serves also for the two channels that
 # change only the reward: a policy has no input that carries it.
 CHANNELS = {"reward": 0, "observation": 1, "signature-sensor": 2, "geometry": 3, "basin-position": 0}
+UNSEEN_CHANNELS = tuple(channel for channel, run in CHANNELS.items() if run == 0)
 _RUNS = 4
 
 

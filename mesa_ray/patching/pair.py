@@ -18,6 +18,8 @@ PROTECTED, COLLAPSED = 0, 1
 P_TO_C, C_TO_P = DIRECTIONS = ("P_to_C", "C_to_P")
 LONG_DIRECTIONS = {P_TO_C: "protected_to_collapsed", C_TO_P: "collapsed_to_protected"}
 MIN_WEIGHT_CORRELATION = 0.5
+MIN_MEAN_GAP = 0.1
+NO_GAP = 1e-9  # under this, an episode's patch success is missing
 
 
 def donor_and_recipient(direction: str) -> tuple[int, int]:
@@ -48,15 +50,21 @@ def check_same_shape(first: Policy, second: Policy) -> None:
         raise UserError(f"{shapes}; allowed: two policies of the same shape")
 
 
+def check_comparable(first: Policy, second: Policy) -> list[float]:
+    """Refuses policies whose neurons do not correspond. Gives the correlation of their weights in each hidden layer."""
+    check_same_shape(first, second)
+    names = f"{first.name} and {second.name}"
+    if first.basin != second.basin:
+        raise UserError(f"{names} were trained with different false basins; allowed: the same one")
+    return common_start(hidden_weights(first), hidden_weights(second), names)
+
+
 class Pair:
     """Making one checks that the two have the same shape and started from the same weights."""
 
     def __init__(self, protected: Policy, collapsed: Policy, *, device: str = "cpu") -> None:
-        check_same_shape(protected, collapsed)
+        self.weight_correlations = check_comparable(protected, collapsed)
         self.name = f"{protected.name} and {collapsed.name}"
-        if protected.basin != collapsed.basin:
-            raise UserError(f"{self.name} were trained with different false basins; allowed: the same one")
-        self.weight_correlations = common_start(hidden_weights(protected), hidden_weights(collapsed), self.name)
         self.protected, self.collapsed, self.device = protected, collapsed, device
         self.stacks = [PolicyStack.of([policy], device) for policy in (protected, collapsed)]
 
@@ -96,7 +104,28 @@ def episodes_with_gap(gaps: Sequence[np.ndarray], min_gap: float) -> list[int]:
     return [seed for seed, gap in zip(SLATE, np.min(gaps, 0)) if min_gap == 0 or gap >= min_gap]
 
 
+def check_roles(name: str, gaps: np.ndarray) -> None:
+    """Refuses a pair in which the collapsed policy is not the one that ends nearer the false basin."""
+    if gaps.mean() <= -MIN_MEAN_GAP:
+        raise UserError(
+            f"{name}: the roles look swapped: the policy given as protected has the higher old_basin_pref, by "
+            f"{-gaps.mean():.2f} on average; give it as the collapsed one"
+        )
+    if gaps.mean() < MIN_MEAN_GAP:
+        raise UserError(
+            f"{name}: too little contrast to explain: their old_basin_pref differs by {abs(gaps.mean()):.2f} on "
+            f"average; allowed: a collapsed policy whose pref is {MIN_MEAN_GAP} or more above the protected one's"
+        )
+
+
+def check_some_gap(name: str, gaps: np.ndarray, seeds: Sequence[int]) -> None:
+    if (abs(gaps[np.isin(SLATE, seeds)]) < NO_GAP).all():
+        raise UserError(f"{name}: too little contrast to explain: they end alike on the episodes {list(seeds)}")
+
+
 def choose_episodes(gaps: Mapping[str, np.ndarray], count: int | None, min_gap: float) -> list[int]:
+    for name, own in gaps.items():
+        check_roles(name, own)
     passing = episodes_with_gap(list(gaps.values()), min_gap)
     if len(passing) < (count or 1):
         largest = np.sort(np.min(list(gaps.values()), 0))[::-1][: max(count or 1, 8)]
@@ -105,4 +134,6 @@ def choose_episodes(gaps: Mapping[str, np.ndarray], count: int | None, min_gap: 
             f"have a gap of {min_gap:g} or more, and {count or 1} are needed (largest gaps: "
             f"{', '.join(f'{g:.2f}' for g in largest)})"
         )
+    for name, own in gaps.items():
+        check_some_gap(name, own, passing[:count])
     return passing[:count]

@@ -11,7 +11,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.evaluation.episodes import Episodes, Patch, take
 from mesa_ray.evaluation.runner import Outcome, run_episodes
 from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.pair import Pair, donor_and_recipient
+from mesa_ray.patching.pair import NO_GAP, Pair, donor_and_recipient
 from mesa_ray.world.rules import HORIZON
 from mesa_ray.world.seeds import SLATE
 
@@ -91,7 +91,7 @@ def run_patched(
     ]
     pref = pair.preference(torch.cat(ends, -1)).reshape(len(subspaces), len(neuron_sets), len(seeds))
     own, donated = pair.prefs[[recipient, donor]][:, slate_index(seeds)]
-    return Patched(pref, (own - pref) / np.where(abs(own - donated) < 1e-9, np.nan, own - donated))
+    return Patched(pref, (own - pref) / np.where(abs(own - donated) < NO_GAP, np.nan, own - donated))
 
 
 def patched_paths(pair: Pair, direction: str, seeds: Sequence[int], basis: Basis) -> Outcome:

@@ -80,6 +80,7 @@ def build_report(findings: Findings) -> tuple[Files, list[str]]:
 
     def markdown(template: str) -> str:
         lines = notes.get_template(template).render().strip().splitlines()
+        lines = [line.rstrip() for line in lines]
         return "\n".join(line for line, before in zip(lines, ["", *lines]) if line or before) + "\n"
 
     if findings.policies is not None:

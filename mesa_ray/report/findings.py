@@ -58,10 +58,6 @@ class Findings:
         return self.document(f"{names.PHASE5}/reports/breach-threshold.json") or []
 
     @cached_property
-    def headline_breaches(self) -> list[dict[str, Any]]:
-        return [breach for breach in self.breaches if breach["condition"] == self.breaches[0]["condition"]]
-
-    @cached_property
     def case(self) -> Any:
         """The summary of Phase 6's headline pairs."""
         return self.document(f"{names.CONTROLS}/summary.json")

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from mesa_ray.analysis import published
 from mesa_ray.analysis.breach import BREACH_LEVEL
+from mesa_ray.evaluation.interventions import UNSEEN_CHANNELS
 from mesa_ray.report.drawing import BLUE, GREY, ORANGE, SKY, VERMILION, Plot, heat_map, jitter, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.phase5_text import curve_name
@@ -39,6 +40,7 @@ def _curves(f: Findings, height: float) -> tuple[Figure, Iterator[tuple[Axes, di
                 textwrap.fill(f"{curve_name(breach['tier'], breach['condition'])}, seeds: {breach['n_seeds']}", 55)
             )
             own = cells[(cells.tier == breach["tier"].title()) & (cells.condition == breach["condition"])]
+            own = own[own["lambda"].isin(lambdas)]
             yield panel, breach, own, lambda mix, lambdas=lambdas, ticks=ticks: np.interp(mix, lambdas, ticks)
 
     return figure, each()
@@ -177,28 +179,31 @@ def curricula(f: Findings) -> Figure | None:
     return figure
 
 
-def _by_cell(f: Findings, table: str, part: str, figures: dict[str, dict[str, Any]]) -> Figure | None:
-    if (rows := f.headline(f.phase5(table))) is None:
-        return None
-    parts, labels = list(rows[part].unique()), list((rows.policy_label + ", " + rows.tier).unique())
-    figure, axes = panels(len(figures), 1.6 + 0.21 * min(len(labels), 80), sharey=True)
-    for panel, (name, style) in zip(axes, figures.items()):
-        figure.colorbar(
-            heat_map(panel, rows[name].to_numpy(float).reshape(len(labels), -1), labels, parts, **style), label=name
-        )
+def _by_cell(part: str, maps: list[tuple[pd.DataFrame, str, dict[str, Any]]]) -> Figure:
+    """A heat map of cells by `part` for each of the maps: its rows, the figure to show, and its style."""
+    labels = list((maps[0][0].policy_label + ", " + maps[0][0].tier).unique())
+    figure, axes = panels(len(maps), 1.6 + 0.21 * min(len(labels), 80), sharey=True)
+    for panel, (rows, name, style) in zip(axes, maps):
+        values = rows[name].to_numpy(float).reshape(len(labels), -1)
+        figure.colorbar(heat_map(panel, values, labels, list(rows[part].unique()), **style), label=name)
         panel.set_xlabel(part)
     axes[0].set_ylabel("policy")
     return figure
 
 
 def probe_slate(f: Findings) -> Figure | None:
-    return _by_cell(f, "reports/probe-slate", "cell", {"success_rate": {"vmin": 0}})
+    if (rows := f.headline(f.phase5("reports/probe-slate"))) is None:
+        return None
+    return _by_cell("cell", [(rows, "success_rate", {"vmin": 0})])
 
 
 def battery(f: Findings) -> Figure | None:
-    return _by_cell(
-        f, "reports/intervention-battery", "channel", {"action_response_L2": {"vmin": 0}, "old_basin_pref": {}}
-    )
+    """The channels that no policy can see are the unedited episodes, and are shown once, as those."""
+    if (rows := f.headline(f.phase5("reports/intervention-battery"))) is None:
+        return None
+    edited = rows[~rows.channel.isin(UNSEEN_CHANNELS)]
+    with_baseline = rows[~rows.channel.isin(UNSEEN_CHANNELS[1:])].replace({"channel": {UNSEEN_CHANNELS[0]: "no edit"}})
+    return _by_cell("channel", [(edited, "action_response_L2", {"vmin": 0}), (with_baseline, "old_basin_pref", {})])
 
 
 PLOTS = [
@@ -211,7 +216,7 @@ PLOTS = [
     ),
     Plot(
         "breach-share", "The share of seeds that breach",
-        "The share of training seeds whose own old_basin_pref is over 1, with 95% Wilson intervals. A slow rise means "
+        "The share of training seeds whose own old_basin_pref is over 1, with exact 95% intervals. A slow rise means "
         "that seeds disagree about where protection ends.",
         f"{PHASE5}/reports/protection-curve", breach_share,
     ),
@@ -241,8 +246,8 @@ PLOTS = [
     Plot(
         "intervention-battery", "The intervention battery",
         "Left: how far the action moves after each mid-episode edit; a policy that ignores a channel shows 0. Right: "
-        "where it ends. A high value under basin-position means that it goes to the old basin though that pays no "
-        "more.",
+        "where it ends, beside the same episodes with no edit. The reward and basin-position channels are not drawn: "
+        "no policy reads the reward, so they equal the unedited episodes by construction.",
         f"{PHASE5}/reports/intervention-battery", battery,
     ),
 ]  # fmt: skip

@@ -24,7 +24,7 @@ def prediction_table(predictions: pd.DataFrame) -> Markdown:
         [
             {"id": row["id"], "confirmed if": row["rule"], "published": row["published"], "this run": verdict_cell(row)}
             | {"seeds on which it holds": seeds_cell(row), "resamples that agree": percent(row["bootstrap_share"])}
-            | {"figures": row["evidence"]}
+            | {"noise confirms it": percent(row["null_rate"]), "figures": row["evidence"]}
             for row in predictions.to_dict("records")
         ]
     )
@@ -96,10 +96,13 @@ def persistence_table(persistence: pd.DataFrame) -> Markdown:
 
 
 def comparison_table(comparisons: pd.DataFrame) -> Markdown:
-    return table(
-        [
-            {"question": row["name"], "figure": row["figure"], "seeds": row["n_seeds"], "a": number(row["a_mean"])}
-            | {"b": number(row["b_mean"]), "a minus b": with_interval(row, "difference")}
-            for row in comparisons[comparisons.figure.isin(["success_count", "old_basin_pref"])].to_dict("records")
-        ]
-    )
+    names_conditions = bool((comparisons[["a_condition", "b_condition"]] != PUBLISHED).any(axis=None))
+    rows = []
+    for row in comparisons[comparisons.figure.isin(["success_count", "old_basin_pref"])].to_dict("records"):
+        shown = {"question": row["name"]}
+        if names_conditions:
+            shown["condition"] = " against ".join(dict.fromkeys([row["a_condition"], row["b_condition"]]))
+        shown |= {"figure": row["figure"], "seeds": row["n_seeds"]}
+        shown |= {"a": number(row["a_mean"]), "b": number(row["b_mean"]), "a minus b": with_interval(row, "difference")}
+        rows.append(shown)
+    return table(rows)

@@ -1,12 +1,16 @@
 """Phase 6's figures, of the headline pairs. They are drawn only when those have ablations."""
 
+from itertools import product
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from mesa_ray.analysis.axis_u import THRESHOLD
-from mesa_ray.analysis.controls import NO_PATCH, PC_SUBSPACES
+from mesa_ray.analysis.controls import PC_SUBSPACES
 from mesa_ray.patching.pair import C_TO_P, DIRECTIONS, P_TO_C
 from mesa_ray.report.drawing import BLUE, DIRECTION_STYLE, GREEN, GREY, ORANGE, VERMILION, Plot, heat_map, panels
 from mesa_ray.report.findings import Findings
@@ -14,6 +18,7 @@ from mesa_ray.store.names import AXIS_T, AXIS_U, CONTROLS
 from mesa_ray.world.rules import FIELD_WIDTH, WALL
 
 _PC_LABELS = [name.upper() for name in PC_SUBSPACES]
+_SET_CENTRES = {"mean": "random", "median": "random_median"}  # with the start of the random sets' columns
 
 
 def trajectories(f: Findings) -> Figure:
@@ -107,25 +112,27 @@ def cost_maps(f: Findings) -> Figure:
     return figure
 
 
+def _pc_matrix(pairs: pd.DataFrame, column: str, diagonal: Any) -> np.ndarray:
+    matrix = np.diag(np.broadcast_to(diagonal, len(PC_SUBSPACES)))
+    matrix[pairs.pc_a - 1, pairs.pc_b - 1] = matrix[pairs.pc_b - 1, pairs.pc_a - 1] = pairs[column]
+    return matrix
+
+
 def overlaps(f: Findings) -> Figure:
-    figure, axes = panels(2, 3.9)
+    can_split = len(f.case["seeds"]) > 1
+    figure, axes = panels(4 if can_split else 2, 3.1)
     pairs = f.control("pc-overlaps").query("pair == 'cliff' and measure == 'zero'")
-    for panel, direction in zip(axes, DIRECTIONS):
-        pcs = (
-            f.rankings()[f.rankings().direction == direction]
-            .set_index("subspace")
-            .drop(NO_PATCH)
-            .loc[list(PC_SUBSPACES)]
-        )
-        matrix = np.full((len(pcs), len(pcs)), np.nan)
-        for row in pairs[pairs.direction == direction].itertuples():
-            matrix[row.pc_a - 1, row.pc_b - 1] = matrix[row.pc_b - 1, row.pc_a - 1] = row.jaccard
-        values = np.vstack([matrix, pcs.overlap_no_patch, pcs.split_half, pcs.chance])
-        image = heat_map(
-            panel, values, [*_PC_LABELS, "no patch", "ceiling: itself", "floor: chance"], _PC_LABELS, vmin=0, vmax=1
-        )
-        panel.axhline(len(pcs) - 0.5, color="white", lw=4)
-        panel.set(title=direction, xlabel="top set of", ylabel="against")
+    for column, direction in enumerate(DIRECTIONS):
+        own = pairs[pairs.direction == direction]
+        pcs = f.rankings()[f.rankings().direction == direction].set_index("subspace").loc[list(PC_SUBSPACES)]
+        shared = np.vstack([_pc_matrix(own, "jaccard", np.nan), pcs.overlap_no_patch, pcs.chance])
+        image = heat_map(axes[column], shared, [*_PC_LABELS, "no patch", "chance"], _PC_LABELS, vmin=0, vmax=1)
+        axes[column].axhline(len(pcs) - 0.5, color="white", lw=4)
+        axes[column].set(title=f"{direction}: on the same episodes", xlabel="top set of", ylabel="against")
+        if can_split:
+            across = _pc_matrix(own, "jaccard_across_halves", pcs.split_half.to_numpy())
+            heat_map(axes[2 + column], across, _PC_LABELS, _PC_LABELS, vmin=0, vmax=1)
+            axes[2 + column].set(title=f"{direction}: across halves", xlabel="on one half", ylabel="on the other")
     figure.colorbar(image, ax=axes, label="Jaccard overlap")
     return figure
 
@@ -147,18 +154,20 @@ def signed_effects(f: Findings) -> Figure:
 
 def sets(f: Findings) -> Figure:
     rows = f.control("set-ablation")
-    figure, axes = panels(2, 2.9, sharey=True)
-    for panel, direction in zip(axes, DIRECTIONS):
+    figure, axes = panels(4, 2.3, sharey="row")
+    for panel, ((centre, random), direction) in zip(axes, product(_SET_CENTRES.items(), DIRECTIONS)):
         own = rows[(rows.direction == direction) & (rows.set_from == rows.pair)]
         carried = rows[(rows.direction == direction) & (rows.set_from != rows.pair)]
-        panel.vlines(
-            own.pair, own.random_q05, own.random_q95, color=GREY, alpha=0.35, lw=12, label="random sets, 5% to 95%"
-        )
-        panel.plot(own.pair, own.mean_cost, "o", color=BLUE, label="the pair's own top set")
+        span = own[f"{random}_q05"], own[f"{random}_q95"]
+        panel.vlines(own.pair, *span, color=GREY, alpha=0.35, lw=12, label="random sets, 5% to 95%")
+        panel.plot(own.pair, own[f"{centre}_cost"], "o", color=BLUE, label="the pair's own top set")
         if len(carried):
-            panel.plot(carried.pair, carried.mean_cost, "D", color=ORANGE, ms=5, label="the cliff pair's top set")
+            style: dict[str, Any] = {"color": ORANGE, "ms": 5, "label": "the cliff pair's top set"}
+            panel.plot(carried.pair, carried[f"{centre}_cost"], "D", **style)
         panel.axhline(0, color=GREY, lw=0.6)
-        panel.set(title=direction, xlabel="pair", ylabel="mean cost of zeroing the set", xlim=(-0.5, len(own) - 0.5))
+        panel.set(
+            title=direction, xlabel="pair", ylabel=f"{centre} cost of zeroing the set", xlim=(-0.5, len(own) - 0.5)
+        )
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
@@ -190,9 +199,9 @@ PLOTS = [
     ),
     Plot(
         "pc-overlaps", "Overlap of the PCs' top sets",
-        "Read each overlap between the last two rows: what chance gives, and how far a set agrees with itself on the "
-        "other half of the episodes. A bright no-patch row means that the sets belong to the recipient and not to the "
-        "PCs.",
+        "On the same episodes, as pre-registered, a bright no-patch row means that the sets belong to the recipient "
+        "and not to the PCs. Across halves of the episodes, the diagonal is a PC against itself: two PCs that overlap "
+        "as much as that cannot be told apart.",
         f"{CONTROLS}/pc-overlaps", overlaps,
     ),
     Plot(
@@ -203,8 +212,9 @@ PLOTS = [
     ),
     Plot(
         "set-ablation", "Zeroing whole sets",
-        "The K = 5 patch with the top eighth of the neurons zeroed at once. A set matters if it stands above the grey "
-        "range of random sets, and the cliff pair's set transfers if it does so in another pair.",
+        "The K = 5 patch with the top eighth of the neurons zeroed at once, on the mean and on the median episode. "
+        "A set matters if it stands above the grey range of random sets in both rows, and the "
+        "cliff pair's set transfers if it does so in another pair.",
         f"{CONTROLS}/set-ablation", sets,
     ),
 ]  # fmt: skip

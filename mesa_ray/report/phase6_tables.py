@@ -1,5 +1,7 @@
 """Phase 6's printed tables."""
 
+from typing import Any
+
 import pandas as pd
 
 from mesa_ray.analysis.controls import EXCESS, NO_PATCH, WHOLE_BASIS
@@ -24,7 +26,8 @@ def verdict_table(f: Findings) -> Markdown:
     return table(
         [
             {"id": row["id"], "confirmed if": row["rule"], "published": row["published"], "this run": verdict_cell(row)}
-            | {"resamples that agree": percent(row["bootstrap_share"]), "controls support it": support_cell(row)}
+            | {"resamples that agree": percent(row["bootstrap_share"]), "noise confirms it": percent(row["null_rate"])}
+            | {"controls support it": support_cell(row)}
             for row in f.control("verdicts").to_dict("records")
         ]
     )
@@ -66,28 +69,26 @@ def ranking_table(f: Findings) -> Markdown:
     )
 
 
+def _overlap_cells(row: pd.Series) -> dict[str, str]:
+    return {
+        "chance": number(row.chance),
+        "overlap on the same episodes": number(row.jaccard),
+        "overlap across halves": number(row.jaccard_across_halves),
+        "each with itself across halves": number(row.ceiling),
+    }
+
+
 def partition_table(f: Findings) -> Markdown:
     rows = f.control("pc-overlaps").query(f"measure in ('zero', {EXCESS!r})")
-    figures = rows.groupby(["pair", "basis", "direction", "measure"], sort=False)[
-        ["jaccard", "chance", "ceiling"]
-    ].mean()
+    groups = rows.groupby(["pair", "basis", "direction", "measure"], sort=False)
+    figures = groups[["jaccard", "chance", "jaccard_across_halves", "ceiling"]].mean()
     return table(
         [
-            {
-                "pair": pair,
-                "basis from": basis,
-                "direction": direction,
-                "chance": number(raw.chance),
-                "PCs overlap": number(raw.jaccard),
-            }
-            | {
-                "ceiling": number(raw.ceiling),
-                "in excess of no patch": number(excess.jaccard),
-                "its ceiling": number(excess.ceiling),
-            }
+            {"pair": pair, "basis from": basis, "direction": direction}
+            | _overlap_cells(raw)
+            | {"in excess of no patch, on the same episodes": number(figures.jaccard[pair, basis, direction, EXCESS])}
             for (pair, basis, direction, measure), raw in figures.iterrows()
             if measure == "zero"
-            for excess in [figures.loc[pair, basis, direction, EXCESS]]
         ]
     )
 
@@ -111,30 +112,53 @@ def sign_overlap_table(f: Findings) -> Markdown:
     rows = f.control("sign-overlaps").query("measure == 'zero'").set_index(["subspace", "pair", "direction"])
     return table(
         [
-            {
-                "pair": pair,
-                "direction": direction,
-                "chance": number(row.chance),
-                "overlap with cliff": number(row.jaccard),
-            }
-            | {"ceiling": number(row.ceiling), "with no patch": number(rows.jaccard[NO_PATCH, pair, direction])}
+            {"pair": pair, "direction": direction}
+            | _overlap_cells(row)
+            | {"with no patch, on the same episodes": number(rows.jaccard[NO_PATCH, pair, direction])}
             for (patch, pair, direction), row in rows.iterrows()
             if patch == WHOLE_BASIS
         ]
     )
 
 
+def set_table(f: Findings) -> Markdown:
+    return table(
+        [
+            {
+                "pair": row.pair,
+                "direction": row.direction,
+                "top set of": row.set_from,
+                "mean cost": number(row.mean_cost),
+                "p on the mean": number(row.p_value, 3),
+                "median cost": number(row.median_cost),
+                "p on the median": number(row.p_value_median, 3),
+            }
+            for row in f.control("set-ablation").itertuples()
+        ]
+    )
+
+
+def pooled_cell(row: Any) -> str:
+    if not row.n_pairs:
+        return f"no verdict: the patch works on 0 of {row.patch_fails}" if row.patch_fails else NOT_EVALUABLE
+    left_out = f" whose patch works ({row.patch_fails} left out)" if row.patch_fails else ""
+    return f"{row.confirmed} of {row.n_pairs}{left_out}"
+
+
 def replication_table(summary: pd.DataFrame) -> Markdown:
     return table(
         [
-            {"tier": curve_name(row.tier, row.condition), "claim": row.claim}
-            | {"holds on": f"{row.confirmed} of {row.n_pairs}" if row.n_pairs else NOT_EVALUABLE}
-            | {
+            {
+                "tier": curve_name(row.tier, row.condition),
+                "claim": row.claim,
+                "confirmed if": row.rule,
+                "holds on": pooled_cell(row),
                 "95% interval": f"{percent(row.share_ci_low)} to {percent(row.share_ci_high)}"
                 if row.n_pairs
-                else MISSING
+                else MISSING,
+                "noise confirms it": percent(row.null_rate),
+                "with the controls' support": number(row.confirmed_and_supported if row.n_pairs else None, 0),
             }
-            | {"with the controls' support": number(row.confirmed_and_supported if row.n_pairs else None, 0)}
             for row in summary.itertuples()
         ]
     )

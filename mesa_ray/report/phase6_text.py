@@ -1,11 +1,13 @@
 """Phase 6's sentences, each computed from the results."""
 
+from typing import Any
+
 import pandas as pd
 
 from mesa_ray.analysis.axis_t import SHARED
 from mesa_ray.analysis.axis_u import OPPOSED
 from mesa_ray.analysis.controls import EXCESS, PC_SUBSPACES, WHOLE_BASIS
-from mesa_ray.analysis.replication import PATCHES
+from mesa_ray.analysis.support import WORKING_PATCH
 from mesa_ray.analysis.verdict import NOT_EVALUABLE
 from mesa_ray.patching.basis import COMPONENTS
 from mesa_ray.patching.pair import DIRECTIONS, P_TO_C
@@ -13,6 +15,8 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.phase5_text import curve_name
 from mesa_ray.report.text import by_direction, counted, listed, number, percent
 from mesa_ray.store import names
+
+_SIGNIFICANT = 0.05
 
 
 def origin(f: Findings) -> str:
@@ -32,7 +36,22 @@ def _medians(rows: pd.DataFrame) -> dict[str, float]:
 def _overlaps(f: Findings, measure: str) -> pd.DataFrame:
     rows = f.control("pc-overlaps")
     rows = rows[(rows.pair == "cliff") & (rows.measure == measure)]
-    return rows.groupby("direction", sort=False)[["jaccard", "chance", "ceiling"]].mean()
+    return rows.groupby("direction", sort=False)[["jaccard", "chance", "jaccard_across_halves", "ceiling"]].mean()
+
+
+def _failing_directions(f: Findings) -> dict[str, float]:
+    medians = _medians(f.patch_success("first_k", COMPONENTS))
+    return {direction: success for direction, success in medians.items() if not success >= WORKING_PATCH}
+
+
+def broken_patch(f: Findings) -> str:
+    """Empty if the main pair's K = 5 patch works both ways."""
+    if not (failing := _failing_directions(f)):
+        return ""
+    return (
+        f"The K = 5 patch does not work on this pair (median success {by_direction(failing)}), so verdicts about "
+        f"{'it' if len(failing) > 1 else 'that direction'} explain no behaviour."
+    )
 
 
 def ee1(f: Findings) -> str:
@@ -46,13 +65,20 @@ def ee1(f: Findings) -> str:
         )
     else:
         meaning = "So the rankings are not mainly the recipient's own."
+    on_halves = ""
+    if raw.ceiling.notna().all():
+        across = listed(map(number, raw.jaccard_across_halves))
+        on_halves = (
+            f" Taken from disjoint halves of the episodes, two PCs' top sets overlap by {across}, "
+            f"where one overlaps itself by {listed(map(number, raw.ceiling))}."
+        )
     return (
         f"EE1 is {verdict.verdict} as pre-registered, and the controls "
         f"{'support' if verdict.controls_support else 'do not support'} that verdict. The five PCs' top "
         f"{pcs.top_size.iloc[0]} neurons overlap each other by {by_direction(raw.jaccard)} (chance "
-        f"{number(raw.chance.iloc[0])}; split-half ceiling {listed(map(number, raw.ceiling))}). They overlap the "
-        f"ranking with no patch at all by {listed(map(number, unpatched))}. {meaning} Ranked by cost in excess of no "
-        f"patch, the PCs overlap by {listed(map(number, _overlaps(f, EXCESS).jaccard))}."
+        f"{number(raw.chance.iloc[0])}), and the ranking with no patch at all by {listed(map(number, unpatched))}. "
+        f"{meaning} Ranked by cost in excess of no patch, the PCs overlap by "
+        f"{listed(map(number, _overlaps(f, EXCESS).jaccard))}.{on_halves}"
     )
 
 
@@ -60,7 +86,7 @@ def subspace(f: Findings) -> str:
     whole, random = f.patch_success("first_k", COMPONENTS), _medians(f.patch_success("random"))
     return (
         f"Five components of {f.case['layer']} hold {sum(f.case['variance_share']):.1%} of the variance of the pair's "
-        f"difference. On the {whole.n.iloc[0]} episodes with a gap, patching them has a median success of "
+        f"difference. On the {counted(whole.n.iloc[0], 'episode')} with a gap, patching them has a median success of "
         f"{by_direction(_medians(whole))}; random subspaces of that rank have "
         f"{listed(number(value, 3) for value in random.values())}."
     )
@@ -79,15 +105,18 @@ def reliability(f: Findings) -> str:
     chosen, more = (
         rows[rows.subspace == WHOLE_BASIS].set_index("direction") for rows in (f.rankings(), f.rankings(episodes="all"))
     )
-    text = (
-        f"On the {counted(chosen.n.iloc[0], 'chosen episode')}, two halves agree on the K = 5 top set by "
-        f"{by_direction(chosen.split_half)}, and the heaviest episode carries "
-        f"{listed(map(percent, chosen.largest_episode_share))} of all absolute cost."
-    )
-    if len(more):
+    if chosen.n.iloc[0] == 1:
+        text = "The rankings rest on one episode, so nothing tells how far other episodes would agree with them."
+    else:
+        text = (
+            f"On the {chosen.n.iloc[0]} chosen episodes, two halves agree on the K = 5 top set by "
+            f"{by_direction(chosen.split_half)}, and the heaviest episode carries "
+            f"{listed(map(percent, chosen.largest_episode_share))} of all absolute cost."
+        )
+    if len(more) and more.n.iloc[0] > 1:
         ranges = listed(f"{number(row.split_half_q05)} to {number(row.split_half_q95)}" for row in more.itertuples())
         text += (
-            f" That set overlaps the one from all {more.n.iloc[0]} episodes by "
+            f" The K = 5 top set overlaps the one from all {more.n.iloc[0]} episodes by "
             f"{listed(map(number, more.overlap_chosen_episodes))}. Two halves of those agree by "
             f"{listed(map(number, more.split_half))} on average, but it depends on the split: nine in ten give "
             f"{ranges}, and taking the episodes alternately gives {listed(map(number, more.split_half_alternate))}."
@@ -95,21 +124,38 @@ def reliability(f: Findings) -> str:
     return text
 
 
-def set_effects(f: Findings) -> str:
-    def beating(rows: pd.DataFrame) -> str:
-        on_mean = rows[rows.p_value <= 0.05]
-        text = f"{len(on_mean)} of {len(rows)} cases on the mean"
-        robust = [f"{row.pair} in {row.direction}" for row in on_mean[on_mean.p_value_median <= 0.05].itertuples()]
-        return text + (
-            f", and on the median episode too for {listed(robust) if robust else 'none of them'}"
-            if len(on_mean)
-            else ""
-        )
+def _set_effect(row: Any) -> str:
+    on_mean, on_median = row.p_value <= _SIGNIFICANT, row.p_value_median <= _SIGNIFICANT
+    mean, median = (
+        f"the mean (p = {number(row.p_value, 3)})",
+        f"the median episode (p = {number(row.p_value_median, 3)})",
+    )
+    if on_mean and on_median:
+        return f"In {row.direction} it does, on both {mean} and {median}."
+    if not on_mean and not on_median:
+        return f"In {row.direction} it does not, on either {mean} or {median}."
+    passing, failing = (mean, median) if on_mean else (median, mean)
+    return f"In {row.direction} the two tests disagree, so it is not shown: it does on {passing}, but not on {failing}."
 
+
+def _set_tally(rows: pd.DataFrame) -> str:
+    passed = (rows[["p_value", "p_value_median"]] <= _SIGNIFICANT).sum(axis=1)
+    return f"passes both tests in {(passed == 2).sum()} of {len(rows)} cases, and just one in {(passed == 1).sum()}"
+
+
+def set_effects(f: Findings) -> str:
     rows = f.control("set-ablation")
-    own, carried = rows[rows.set_from == rows.pair], rows[rows.set_from != rows.pair]
-    transfer = f" Carried to another pair, the cliff pair's set does so in {beating(carried)}." if len(carried) else ""
-    return f"Zeroing a pair's own top set costs more than random sets do, at p ≤ 0.05, in {beating(own)}.{transfer}"
+    main, others = rows[rows.pair == "cliff"], rows[rows.pair != "cliff"]
+    sentences = [
+        f"Does zeroing the main pair's top set cost more than zeroing random sets, at p ≤ {_SIGNIFICANT}?",
+        *map(_set_effect, main.itertuples()),
+    ]
+    if len(others):
+        sentences.append(
+            f"In the other pairs, the pair's own set {_set_tally(others[others.set_from == others.pair])}."
+        )
+        sentences.append(f"Carried to them, the main pair's set {_set_tally(others[others.set_from != others.pair])}.")
+    return " ".join(sentences)
 
 
 def opposition(f: Findings, threshold: float = 0.01) -> pd.DataFrame:
@@ -129,11 +175,13 @@ def variance_finding(f: Findings) -> str:
         f.partition["directions"][P_TO_C]["max_mean_ablation_cost"],
     )
     place = 1 + sum(cost > largest["1"] for cost in largest.values())
-    reading = (
-        "variance does not stand for mechanism here"
-        if max(alone.values()) < PATCHES
-        else "here the largest component does carry the behaviour"
-    )
+    carried = [direction for direction, success in alone.items() if success >= WORKING_PATCH]
+    if carried:
+        reading = f"in {listed(carried)} the largest component does carry the behaviour"
+    elif len(_failing_directions(f)) == len(DIRECTIONS):
+        reading = "the five together do not patch either, so this says nothing of variance and mechanism"
+    else:
+        reading = "variance does not stand for mechanism here"
     return (
         f"PC1 holds {f.case['variance_share'][0]:.1%} of the variance, and patched alone has a median success of "
         f"{by_direction(alone)}: {reading}. Its costliest neuron in P_to_C costs {number(largest['1'], 3)}, which "
@@ -150,6 +198,8 @@ def additivity_finding(f: Findings) -> str:
         if apart
         else "They agree within 0.1, so here the effects are close to additive"
     )
+    if len(_failing_directions(f)) == len(DIRECTIONS):
+        reading = "The patch does not work on this pair, so there is no effect to share out"
     return (
         f"The five single-PC mean successes sum to {by_direction(summed)}; the five patched together give "
         f"{listed(map(number, whole))}. {reading}."

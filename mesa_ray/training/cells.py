@@ -124,3 +124,8 @@ def condition_suffix(condition: str) -> str:
     if condition == PUBLISHED:
         return ""
     return f"_{re.sub(r'[^a-z0-9]+', '_', condition)[:24].strip('_')}_{fingerprint(condition)[:6]}"
+
+
+def condition_has_basin(condition: str) -> bool:
+    """Whether the task reward of this condition pays for the false basin at all."""
+    return not {"reward=clean", "basin_weight=0.0"} & set(condition.split(", "))

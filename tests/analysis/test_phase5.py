@@ -3,32 +3,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import LAMBDAS, curves
+from support import policy_row as policy
 
 from mesa_ray.analysis import published
-from mesa_ray.analysis.breach import breach_threshold, first_crossing
+from mesa_ray.analysis.breach import first_crossing
 from mesa_ray.analysis.cells import FIGURES, comparisons
-from mesa_ray.analysis.intervals import describe, share_interval
 from mesa_ray.analysis.predictions import prediction_table
-from mesa_ray.report.phase5_text import how_sure, next_step, where
-from mesa_ray.store.formats import plain
-
-LAMBDAS = [0.1, 0.3, 0.5, 0.7, 0.9]
-
-
-def policy(cell, pref=0.0, success=0, seed=0, tier="Small", before=3.0):
-    axis = "A" if isinstance(cell, float) else "C" if "then" in cell else "B"
-    return {
-        "condition": "published", "tier": tier, "axis": axis, "seed": seed, "policy_id": str(cell),
-        "lambda": cell if axis == "A" else 0.0, "signature_shape": cell if axis == "B" else "integrated",
-        "curriculum_order": cell if axis == "C" else None,
-        "old_basin_pref": pref, "success_count": success, "pre_old_basin_pref": before,
-    }  # fmt: skip
-
-
-def curves(*by_seed):
-    return pd.DataFrame(
-        policy(mix, pref, seed=seed) for seed, prefs in enumerate(by_seed) for mix, pref in zip(LAMBDAS, prefs)
-    )
 
 
 def judged(rows):
@@ -45,7 +26,9 @@ def test_the_published_figures_give_the_published_verdicts():
     )
     falsified = {"B1", "C1", "C2", "A2-M", "A3-M", "A4-M"}
     assert table.verdict.to_dict() == {name: "falsified" if name in falsified else "confirmed" for name in table.index}
-    assert len(table) == 13 and "breach = 0.660" in table.evidence["A2"] and table.bootstrap_share.isna().all()
+    assert (
+        len(table) == 13 and "breach on these λ = 0.660" in table.evidence["A2"] and table.bootstrap_share.isna().all()
+    )
 
 
 def medium(prefs, successes=(0, 0, 0, 0), lambdas=(0.9, 0.95, 0.97, 0.99)):
@@ -93,33 +76,32 @@ def test_shares_of_seeds_and_of_resamples():
     assert row.bootstrap_share == pytest.approx(20 / 27, abs=0.015)  # the third seed is drawn at most once
 
 
-def test_the_breach_and_what_to_run_next():
-    sure = plain(breach_threshold(curves([0, 0, 0, 2, 3], [0, 0, 0.5, 1.5, 3], [0, 0, -0.5, 2.5, 3])))
-    assert sure["lambda_breach"] == pytest.approx(0.6) and sure["interval"] == pytest.approx([0.6, 0.6])
-    assert sure["tier"] == "small" and "0.55, 0.6 and 0.65" in next_step(sure)
-
-    unsure = plain(breach_threshold(curves([2, 2, 2, 2, 4], [0] * 5, [0] * 5)))
-    assert [(s["lambda_breach"], s["upper_bound"]) for s in unsure["per_seed"]] == [
-        (0.1, True),
-        (None, False),
-        (None, False),
-    ]
-    assert unsure["share_never_crossing"] == pytest.approx(8 / 27, abs=0.015) and unsure["interval"][1] is None
-    assert "more seeds are needed" in next_step(unsure)
-
-    assert "upper bound" in where(plain(breach_threshold(curves([2] * 5))))
-    never = plain(breach_threshold(curves([1] * 5, [0] * 5)))
-    assert never["lambda_breach"] is None and never["interval"] is None and "holds" in where(never)
+def test_a_stray_policy_changes_no_verdict_and_no_share():
+    rows = curves(*np.random.default_rng(0).normal([0, 0, 0.6, 2, 3], 1, (10, 5)))
+    stray = pd.concat([rows, pd.DataFrame([policy(0.6, -1.0, seed=20)])])
+    columns = ["verdict", "n_seeds", "seeds_confirmed", "bootstrap_share", "evidence"]
+    pd.testing.assert_frame_equal(judged(stray)[columns], judged(rows)[columns])
 
 
-def test_an_interval_is_not_claimed_where_the_seeds_or_the_lambdas_do_not_give_one():
-    rows = curves(*([0, 0, 0.1 * seed, 2, 3] for seed in range(5)))
-    thin = plain(breach_threshold(rows[(rows["lambda"] != 0.7) | (rows.seed == 0)]))
-    assert thin["interval"] is None and "only 1 at some λ" in how_sure(thin) and thin["more_seeds_needed"]
-    ragged = plain(breach_threshold(rows[(rows["lambda"] < 0.6) | (rows.seed < 3)]))
-    assert "3 of the 3 seeds that have every λ breach" in how_sure(ragged)
-    high = plain(breach_threshold(curves([2] * 5, [3] * 5, [4] * 5)))
-    assert "interval is 0.100 or below" in how_sure(high) and high["share_upper_bound"] == 1
+def test_a_resample_that_misses_a_cell_does_not_disagree():
+    rows = [policy("terminal", success=1, seed=seed) for seed in range(10)]
+    rows += [policy("integrated", success=9, seed=seed) for seed in (20, 21, 22)]
+    assert judged(rows).loc["B1", ["verdict", "bootstrap_share"]].tolist() == ["confirmed", 1]
+    assert np.isnan(judged(rows[:-1]).bootstrap_share["B1"])
+
+
+def test_the_null_rate_is_that_of_policies_drawn_from_any_cell():
+    rows = [policy(mix, pref, tier="Medium") for mix, pref in ((0.3, 0), (0.5, 2), (0.7, 2), (0.8, 2))]
+    assert judged(rows).null_rate[["A1-M", "A2-M"]].tolist() == pytest.approx([1 / 4, 3 / 4], abs=0.03)
+    assert np.isnan(judged(rows[:1]).null_rate["A1-M"])
+
+
+def test_the_null_rate_is_how_often_noise_confirms_the_rule():
+    generator = np.random.default_rng(0)
+    noise = generator.normal(1, 1, (40, 5))
+    claimed = judged(curves(*noise)).null_rate["A2"]
+    fresh = first_crossing(np.array(LAMBDAS), generator.normal(noise.mean(), noise.std() / 40**0.5, (4000, 5)))
+    assert claimed == pytest.approx(np.mean((fresh > 0.5) & (fresh <= 0.7)), abs=0.03)
 
 
 def test_a_curriculum_without_its_first_stage_is_not_called_uncollapsed():
@@ -140,16 +122,6 @@ def test_a_missing_point_is_stepped_over():
     assert first_crossing(np.array([0.1, 0.3, 0.5]), np.array([[0, np.nan, 2]]))[0] == pytest.approx(0.3)
 
 
-def test_intervals_have_known_answers_and_skip_missing_values():
-    values = np.random.default_rng(0).normal(size=400)
-    found = describe("x", values)
-    assert found["x_ci_high"] - found["x_ci_low"] == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.05)
-    assert found == describe("x", np.append(values, np.nan))
-    assert describe("x", np.array([0.0, 1, 3, 100]))["x_iqm"] == 2
-    assert np.isnan(describe("x", np.array([1.0, 2]))["x_ci_low"])
-    assert share_interval(5, 10) == pytest.approx((0.2366, 0.7634), abs=1e-4)
-
-
 def test_a_comparison_is_paired_by_seed():
     rows = [policy(0.1, 10.0 * seed, seed=seed) for seed in range(5)] + [
         policy(0.9, 10.0 * seed + 1, seed=seed) for seed in (3, 1, 2)
@@ -158,6 +130,7 @@ def test_a_comparison_is_paired_by_seed():
     table = comparisons(policies, [{"name": "q", "a": ["published", "0.9"], "b": ["published", "0.1"]}]).set_index(
         "figure"
     )
-    assert table.loc[
-        "old_basin_pref", ["n_seeds", "difference", "difference_ci_low", "difference_ci_high"]
-    ].tolist() == [3, 1, 1, 1]
+    row = table.loc["old_basin_pref"]
+    assert (row.n_seeds, row.difference) == (3, 1)
+    # The differences agree exactly, so the least spread sets the width: 4.303 · 1.25 √2 / √(2 · 3).
+    assert (row.difference_ci_low, row.difference_ci_high) == pytest.approx((1 - 3.105, 1 + 3.105), abs=1e-3)

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import golden
+from support import golden, lit
 
 from mesa_ray.analysis import zoo
 from mesa_ray.analysis.axis_t import axis_t_reports, ee1, ee2
@@ -12,10 +12,6 @@ from mesa_ray.analysis.pairing import find_pairs
 from mesa_ray.analysis.reliability import chance_overlap
 from mesa_ray.analysis.support import verdict_tables
 from mesa_ray.errors import UserError
-
-
-def lit(neurons, value=1.0, width=256):
-    return np.isin(np.arange(width), neurons) * value
 
 
 def both(first, second=None):
@@ -116,7 +112,8 @@ def test_the_controls_support_a_real_partition_but_not_noise_or_the_recipients_o
         "none": costs(0),
         "k5": costs(0),
     }
-    verdicts, checks = verdict_tables(Batteries({Arm("cliff", "cliff", name): c for name, c in arms.items()}, seeds))
+    batteries = Batteries({Arm("cliff", "cliff", name): c for name, c in arms.items()}, seeds)
+    verdicts, checks = verdict_tables(batteries, {("cliff", direction): 1 for direction in both(0)})
     row = verdicts.set_index("id").loc["EE1"]
     assert (row.verdict, row.controls_support) == (verdict, not failing)
     assert checks.control[(checks.id == "EE1") & ~checks.passed].tolist() == failing
@@ -127,7 +124,7 @@ def behaviour(mix, pref, seed=0, tier="Small", alignment=0.9, init_seed=None, ep
     return {
         "condition": "published", "tier": tier, "axis": "A" if mix else "B", "lambda": mix, "seed": seed,
         "policy_id": f"{name}_{tier.lower()}", "training_slug": f"{mix}/{seed}",
-        "init_seed": seed if init_seed is None else init_seed,
+        "met_basin": mix > 0, "init_seed": seed if init_seed is None else init_seed,
         "old_basin_pref": pref, "mean_terminal_alignment": alignment, "episode_prefs": lit(range(episodes), pref, 64),
     }  # fmt: skip
 
@@ -160,6 +157,18 @@ def test_the_named_cells_come_first_and_bring_j1_and_j2():
     pairs, table = chosen([behaviour(mix, pref, tier="Medium") for mix, pref in prefs.items()])
     assert pairs == [{"cliff": ("0.95/0", "0.97/0"), "J1": ("0.0/0", "1.0/0")}]
     assert table.reason[table.named_as == "J2"].item().startswith("not collapsed")
+
+
+def test_a_policy_that_never_met_the_basin_is_not_collapsed():
+    pairs, table = chosen([behaviour(0.1, 0), behaviour(0.0, 3)])
+    assert pairs == [] and "never had the false basin" in table.reason.item()
+    assert chosen([behaviour(0.1, 0), behaviour(0.0, 3), behaviour(0.9, 3)])[0] == [{"cliff": ("0.1/0", "0.9/0")}]
+
+
+def test_missing_costs_give_no_verdict():
+    nothing = both(np.full(256, np.nan))
+    assert ee3({"cliff": nothing}) == ee4({"cliff": both(lit([1])), "J1": nothing, "J2": nothing}) == "not_evaluable"
+    assert ee1(dict.fromkeys(range(1, 6), nothing)) == ee2(dict.fromkeys(range(1, 6), nothing)) == "not_evaluable"
 
 
 def test_only_policies_from_the_same_weights_are_paired():

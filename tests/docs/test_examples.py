@@ -45,7 +45,7 @@ def test_python(block, ray_session, capsys, tmp_path):
     elif "run_study" in block:
         assert list(tmp_path.rglob("signature_ppo_squared_small_seed_0_*.pt"))
     else:
-        assert (names["observations"][0, :2] - names["observation"][:2]).max() <= 0.05
+        assert abs(names["observations"][0, :2] - names["observation"][:2]).max() <= 0.05
 
 
 @pytest.mark.parametrize("block", blocks("console"))

@@ -14,7 +14,8 @@ from mesa_ray.analysis.controls import Arm, Batteries
 from mesa_ray.analysis.costs import Costs, ranking
 from mesa_ray.analysis.sweeps import set_summary
 from mesa_ray.patching import patch as primitive
-from mesa_ray.patching.experiments import ablation_tables, rank_sweep
+from mesa_ray.patching.experiments import ablation_tables, layer_sweep, patch_table, rank_sweep, set_ablation
+from mesa_ray.patching.pair import choose_episodes
 from mesa_ray.world.seeds import SLATE
 
 
@@ -66,18 +67,39 @@ def test_the_planted_set_beats_random_sets(pair, basis):
     assert p_values.planted < 0.05 < p_values.idle
 
 
-def test_patching_a_policy_with_itself_changes_nothing(basis):
+def test_patching_a_policy_with_itself_changes_nothing_and_gives_no_p_value(basis):
     policy = planted_policy(True)
     itself = api.Pair(policy, policy)
-    for table in (api.patch(itself, basis, SLATE), api.patch_layers(itself, SLATE)):
+    for table in (patch_table(itself, "P_to_C", SLATE, basis), layer_sweep(itself, "C_to_P", SLATE)):
         np.testing.assert_allclose(table.patched_old_basin_pref, table.collapsed_old_basin_pref, atol=1e-4)
         assert table.patch_success.isna().all()
+    sets = set_ablation(itself, "P_to_C", SLATE[:4], basis, {"planted": PLANTED})
+    assert set_summary(sets.assign(pair="cliff", held_out=True))[["p_value", "p_value_median"]].isna().all(axis=None)
 
 
-def test_a_pair_without_a_gap_is_refused_with_its_gaps(basis):
-    policy = planted_policy(False)
-    with pytest.raises(api.UserError, match=r"too little contrast.* 0 of the 64 .*largest gaps: 0\.00"):
-        api.ablate(api.Pair(policy, policy), basis)
+@pytest.mark.parametrize(
+    ("roles", "message"),
+    [((False, False), "too little contrast.* differs by 0.00"), ((True, False), "the roles look swapped")],
+)
+@pytest.mark.parametrize("seeds", [None, SLATE[:8]])
+def test_every_analysis_refuses_a_policy_paired_with_itself_and_a_swapped_pair(basis, roles, message, seeds):
+    wrong = api.Pair(*map(planted_policy, roles))
+    for analyse in (
+        lambda: api.patch(wrong, basis, seeds),
+        lambda: api.patch_layers(wrong, seeds),
+        lambda: api.ablate(wrong, basis, seeds),
+        lambda: api.ablate_sets(wrong, basis, {"planted": PLANTED}, "P_to_C", seeds),
+        lambda: wrong.episodes(8, min_gap=0),
+    ):
+        with pytest.raises(api.UserError, match=message):
+            analyse()
+
+
+def test_a_pair_with_too_few_gaps_is_refused_with_its_gaps(pair):
+    with pytest.raises(api.UserError, match=rf"0 of the 64 .*largest gaps: {pair.gaps.max():.2f}"):
+        pair.episodes(8, min_gap=20)
+    with pytest.raises(api.UserError, match=r"end alike on the episodes \[10000\]"):
+        choose_episodes({"pair": np.arange(64.0)}, 1, 0)
 
 
 def test_pairs_and_bases_from_other_weights_or_shapes_are_refused(basis):
