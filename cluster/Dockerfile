@@ -1,4 +1,4 @@
-# From the checkout: docker build -f cluster/Dockerfile -t mesa-ray:0.1.0 .
+# From the checkout: docker build -f cluster/Dockerfile -t mesa-ray:0.2.0 .
 # One image serves every node. torch's Linux wheel brings its own CUDA libraries.
 FROM python:3.11-slim-bookworm
 

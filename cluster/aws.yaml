@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: YOUR_REGISTRY/mesa-ray:0.1.0
+  image: YOUR_REGISTRY/mesa-ray:0.2.0
   container_name: mesa-ray
   run_options: [--env=RAY_AUTH_MODE=token, --env=RAY_AUTH_TOKEN_PATH=/etc/ray/auth_token]
 

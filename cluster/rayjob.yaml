@@ -19,7 +19,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: &image YOUR_REGISTRY/mesa-ray:0.1.0
+              image: &image YOUR_REGISTRY/mesa-ray:0.2.0
               envFrom: &credentials
                 - secretRef: {name: mesa-ray-storage}
               resources:

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The training and patching code also runs on machines that have torch and little else.
 if find_spec("gymnasium"):

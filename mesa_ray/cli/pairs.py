@@ -2,12 +2,14 @@
 
 from argparse import Namespace
 from dataclasses import dataclass
+from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.patching.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
-from mesa_ray.patching.pair import DIRECTIONS, Pair
+from mesa_ray.patching.pair import DIRECTIONS, Pair, check_roles
 from mesa_ray.policy.bundled import NOTICE, PAIRS, bundled_policy
 from mesa_ray.policy.files import load_policy
+from mesa_ray.stages.ablation_files import origin
 from mesa_ray.stages.machine import use_one_thread
 from mesa_ray.stages.workbench import PairSource, PolicySource
 from mesa_ray.store.inputs import read_input, user_path
@@ -54,7 +56,9 @@ class Subject:
         if any(files) and not all(files):
             raise UserError("--protected and --collapsed go together; allowed: both or neither")
         protected, collapsed = map(load_policy, files if all(files) else map(_usual_file, (95, 97)))
-        return cls("cliff", Pair(protected, collapsed, device=device), False, directions)
+        pair = Pair(protected, collapsed, device=device)
+        check_roles(pair.name, pair.gaps)
+        return cls("cliff", pair, False, directions)
 
     def basis(self, a: Namespace, components: int = COMPONENTS, lender: Pair | None = None) -> tuple[str, Basis]:
         """With the name of the pair that it comes from, or `given`."""
@@ -71,3 +75,8 @@ class Subject:
         return PairSource(
             *(PolicySource.bundled(p.name) if self.bundled else PolicySource.kept(results, p) for p in policies)
         )
+
+    def about(self) -> dict[str, Any]:
+        """How a summary names the pair."""
+        policies = {"protected": self.pair.protected, "collapsed": self.pair.collapsed}
+        return origin(self.bundled) | {role: {"name": p.name, "sha256": p.digest()} for role, p in policies.items()}

@@ -8,6 +8,7 @@ from mesa_ray.evaluation.scores import slate_scores
 from mesa_ray.policy.files import MAX_POLICY_BYTES
 from mesa_ray.policy.network import PolicyStack
 from mesa_ray.stages.machine import resolve_device, use_one_thread
+from mesa_ray.stages.policy_files import adopt_policy, restore_policy_files
 from mesa_ray.stages.runs import Run, Source, finished
 from mesa_ray.stages.train import Stack, StackTraining, check_source
 from mesa_ray.stages.workbench import PolicySource
@@ -40,24 +41,36 @@ def _run(a: Namespace, results: Results) -> Run:
     return replace(run, source=Source(user_path(a.load_checkpoint).stem, results.keep(data, ".pt"), sha256(data)))
 
 
+def _train(results: Results, stack: Stack, device: str, show_progress: bool) -> None:
+    results.check_writable()
+    training = StackTraining(results, stack, device)
+    while True:
+        progress = training.advance()
+        if progress.notice:
+            say(progress.notice)
+        if show_progress:
+            figures = "".join(f"  {name} {values[0]:.3f}" for name, values in progress.metrics.items())
+            say(f"update {progress.updates_done}/{stack.runs[0].settings.updates}{figures}")
+        if progress.done:
+            return
+
+
 def train(a: Namespace) -> None:
     results, device = open_results(a.out), resolve_device(a.device)
     run = _run(a, results)
     use_one_thread()
-    if finished(results, run, "give this one its own --run-label"):
+    if (record := results.record(run.key)) and record.damaged:
+        adopt_policy(results, run)
+    if record := finished(results, run, "give this one its own --run-label"):
+        restore_policy_files(results, record)
         say(f"{run.slug} is already trained with these settings.")
+        if not record.about["failure"] and results.is_vacant(run.checkpoint_file):
+            say("Its checkpoint is gone, and is made again. The policy file stays as it is.")
+            _train(
+                results, Stack([run], record.about.get("compiled", compiling_pays(run.settings))), device, a.progress
+            )
     else:
-        results.check_writable()
-        training = StackTraining(results, Stack([run], compiling_pays([run.settings], device == "cuda")), device)
-        while True:
-            progress = training.advance()
-            if progress.notice:
-                say(progress.notice)
-            if a.progress:
-                figures = "".join(f"  {name} {values[0]:.3f}" for name, values in progress.metrics.items())
-                say(f"update {progress.updates_done}/{run.settings.updates}{figures}")
-            if progress.done:
-                break
+        _train(results, Stack([run], compiling_pays(run.settings)), device, a.progress)
 
     record = results.record(run.key)
     assert record
@@ -68,7 +81,11 @@ def train(a: Namespace) -> None:
     say(
         f"{run.slug} (λ {run.objective.mix:g}): success {rate * len(SLATE):.0f}/{len(SLATE)}, old_basin_pref {pref:.3f}"
     )
-    say(f"Wrote {results.shown(run.checkpoint_file)}\nWrote {results.shown(run.policy_file)}")
+    for name in (run.checkpoint_file, run.policy_file):
+        if results.is_vacant(name):
+            say(f"{results.shown(name)} could not be made again: this machine trains to other weights.")
+        else:
+            say(f"Wrote {results.shown(name)}")
     if rate < a.success_floor:
         raise UserError(
             f"the success rate {rate:.3f} is under --success-floor {a.success_floor:g}; the files are written"

@@ -70,10 +70,10 @@ def write_tables(
         others[item["id"]].publish(results)
         return item
 
-    if others:
-        _run(ray.data.range(len(others), override_num_blocks=len(others)).map(write_one))
     if phase5:
         items = [{"policy": json.dumps(policy)} for policy in phase5.catalogue.evaluated]
         shards = ray.data.from_items(items, override_num_blocks=-(-len(items) // POLICIES_PER_BLOCK))
         rows = shards.map_batches(summarise_policies, batch_size=None)
         _run(rows.repartition(1).map_batches(write_phase5, batch_size=None))
+    if others:
+        _run(ray.data.range(len(others), override_num_blocks=len(others)).map(write_one))

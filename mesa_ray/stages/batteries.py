@@ -1,6 +1,6 @@
-"""Ablation batteries, cut into shards. A shard is named by its inputs, and so reused only while they hold."""
+"""Ablation batteries, cut into shards."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,16 +10,13 @@ from mesa_ray.analysis.controls import NO_PATCH, PC_SUBSPACES
 from mesa_ray.patching.basis import COMPONENTS, Basis
 from mesa_ray.patching.experiments import ablation_tables
 from mesa_ray.patching.pair import DIRECTIONS
+from mesa_ray.stages.shards import shard_file
 from mesa_ray.stages.workbench import PairSource, Workbench
-from mesa_ray.store.folder import STATE
 from mesa_ray.store.formats import parquet_bytes, read_table
-from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.store.results import Results
+from mesa_ray.store.versions import job_versions
 
 EPISODES_PER_SHARD = 8
-
-
-def shard_file(*inputs: object, suffix: str = "parquet") -> str:
-    return f"{STATE}/shards/{fingerprint(*inputs)}.{suffix}"
 
 
 def subspace_of(basis: Basis, name: str) -> Basis:
@@ -43,7 +40,7 @@ class Shard:
 
     @cached_property
     def file(self) -> str:
-        return shard_file("ablation", self.setting, self.subspace.digest())
+        return shard_file("ablation", self.setting, self.subspace.digest(), *job_versions("ablation"))
 
 
 def battery_shards(
@@ -57,11 +54,6 @@ def battery_shards(
 def read_battery(results: Results, shards: Sequence[Shard]) -> pd.DataFrame:
     table = pd.concat([read_table(results, shard.file) for shard in shards])
     return table.sort_values(["seed", "neuron_idx", "direction"], ascending=[True, True, False], ignore_index=True)
-
-
-def missing_shards(results: Results, shards: Iterable[Shard]) -> list[Shard]:
-    distinct = {shard.file: shard for shard in shards}
-    return [shard for shard, found in zip(distinct.values(), results.stat(list(distinct))) if not found]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A case of Phase 6: a main pair, perhaps with J1 and J2, their episodes and bases, and the batteries to run."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +14,13 @@ from mesa_ray.patching.basis import Basis
 from mesa_ray.patching.experiments import MAX_RANK
 from mesa_ray.patching.pair import COLLAPSED, PROTECTED, choose_episodes, episodes_with_gap
 from mesa_ray.patching.patch import FILLS
-from mesa_ray.stages.batteries import Shard, battery_shards, shard_file, subspace_of
+from mesa_ray.stages.batteries import Shard, battery_shards, subspace_of
+from mesa_ray.stages.shards import missing_shards, shard_file
 from mesa_ray.stages.workbench import PairSource, PolicySource, Workbench
 from mesa_ray.store import names
 from mesa_ray.store.formats import json_bytes
 from mesa_ray.store.results import Results
+from mesa_ray.store.versions import job_versions
 
 BUNDLED, OWN, NAMED = "bundled", "own", "named"
 
@@ -39,7 +41,7 @@ class Case:
             role: PairSource(PolicySource(**pair["protected"]), PolicySource(**pair["collapsed"]))
             for role, pair in document["pairs"].items()
         }
-        return replace(cls(**document), pairs=pairs)
+        return replace(cls(**{item.name: document[item.name] for item in fields(cls)}), pairs=pairs)
 
     @property
     def name(self) -> str:
@@ -52,13 +54,21 @@ class Case:
     @property
     def setup_file(self) -> str:
         digests = {role: pair.digests for role, pair in self.pairs.items()}
-        return shard_file("setup", digests, self.episodes, self.min_gap, self.layer, suffix="json")
+        versions = job_versions("basis")
+        return shard_file("setup", digests, self.episodes, self.min_gap, self.layer, *versions, suffix="json")
 
     def basis_file(self, role: str) -> str:
-        return shard_file("basis", self.pairs[role].digests, self.layer, suffix="npz")
+        return shard_file("basis", self.pairs[role].digests, self.layer, *job_versions("basis"), suffix="npz")
 
-    def is_set_up(self, results: Results) -> bool:
-        return all(results.stat([self.setup_file, *map(self.basis_file, self.pairs)]))
+    @property
+    def setup_files(self) -> list[str]:
+        return [self.setup_file, *map(self.basis_file, self.pairs)]
+
+    @property
+    def own_policies(self) -> dict[str, str]:
+        """The weights, by slug, of those of its policies that a study trained or brought, and may yet change."""
+        sources = (source for pair in self.pairs.values() for source in (pair.protected, pair.collapsed))
+        return {source.name: source.digest for source in sources if (source.file or "").startswith(names.TRAINING)}
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ class SetupJob:
         case, measured = self.case, {}
         for role, source in case.pairs.items():
             pair = bench.pair(source)
-            if not bench.results.exists(case.basis_file(role)):
+            if missing_shards(bench.results, [case.basis_file(role)]):
                 bench.results.write(case.basis_file(role), Basis.of(pair, case.layer, MAX_RANK).to_bytes())
             measured[role] = {
                 "prefs": pair.prefs,

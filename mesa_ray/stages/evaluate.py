@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -13,6 +14,9 @@ from mesa_ray.stages.workbench import PolicySource, Workbench
 from mesa_ray.store import names
 from mesa_ray.store.formats import Files, table_files
 from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.store.versions import job_versions
+from mesa_ray.training.cells import condition_has_basin
+from mesa_ray.training.variants import CURRICULA
 
 TRIALS, DEGRADATION, RESPONSE = "trial-outcomes", "probe-degradation", "intervention-response"
 _NEURONS_PER_JOB = 640  # Narrow policies gain from sharing a batch; wide ones from dropping their finished episodes.
@@ -50,7 +54,7 @@ def evaluation_key(policy: About) -> str:
 
 
 def _inputs(policy: About) -> str:
-    return fingerprint(policy["weights_sha256"])
+    return fingerprint(policy["weights_sha256"], *job_versions("evaluation"))
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,27 @@ class Catalogue:
         policies = self.evaluated + self.waiting * waiting_too
         return {policy["training_slug"]: policy["weights_sha256"] for policy in policies}
 
+    @cached_property
+    def met_basin(self) -> set[str]:
+        """The slugs of the policies that the false basin paid in some stage of their training."""
+        by_slug = {policy["training_slug"]: policy for policy in (*self.evaluated, *self.waiting)}
+
+        def met(policy: About) -> bool:
+            if not condition_has_basin(policy["condition"]) or policy["axis"] == "control":
+                return False
+            # A brought policy may come without its first stage, and each built-in curriculum has the task reward.
+            if policy["curriculum_order"] in CURRICULA:
+                return True
+            paid = policy["lambda"] > 0 and not policy["recipe"].get("clean_reward")
+            return paid or (policy["pretrain_slug"] in by_slug and met(by_slug[policy["pretrain_slug"]]))
+
+        return {slug for slug, policy in by_slug.items() if met(policy)}
+
     @classmethod
     def read(cls, results: Results) -> "Catalogue":
         catalogue = cls([], [], [])
         for record in results.records("policy"):
-            if not (policy := record.about).get("cell_name"):
+            if not record.inputs or not (policy := record.about).get("cell_name"):
                 continue
             policy["files"] = {name: file["sha256"] for name, file in record.files.items()}
             if policy["failure"]:

@@ -10,6 +10,10 @@ from mesa_ray.stages.runs import Run, policy_key
 from mesa_ray.store.results import Results, fingerprint
 
 
+def import_inputs(digest: str, has_pretrain: bool) -> str:
+    return fingerprint(digest, has_pretrain)
+
+
 @dataclass(frozen=True)
 class Import:
     run: Run
@@ -18,7 +22,7 @@ class Import:
 
     @property
     def inputs(self) -> str:
-        return fingerprint(self.policy.digest(), self.has_pretrain)
+        return import_inputs(self.policy.digest(), self.has_pretrain)
 
     def is_missing(self, results: Results) -> bool:
         """Refuses if it would replace a policy that was trained here, or a file that is not ours."""

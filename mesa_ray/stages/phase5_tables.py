@@ -2,12 +2,11 @@
 
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-import mesa_ray
 from mesa_ray.analysis import cells
 from mesa_ray.analysis.breach import breach_thresholds
 from mesa_ray.analysis.predictions import prediction_table
@@ -16,6 +15,7 @@ from mesa_ray.stages.machine import versions
 from mesa_ray.store import names
 from mesa_ray.store.formats import json_bytes, read_table, table_files
 from mesa_ray.store.results import FORMAT_VERSION, Results, fingerprint
+from mesa_ray.store.versions import source_digest
 from mesa_ray.training.cells import PRETRAIN
 
 KEY = "tables/phase5"
@@ -33,10 +33,11 @@ def policy_row(results: Results, policy: About) -> dict[str, Any]:
 class Phase5Tables:
     catalogue: Catalogue
     studies: list[dict[str, Any]]
+    code: str = field(default_factory=source_digest)  # the driver's, which is the one that looks for these tables again
 
     @property
     def inputs(self) -> str:
-        return fingerprint(mesa_ray.__version__, self.catalogue, self.studies)
+        return fingerprint(self.code, self.catalogue, self.studies)
 
     def publish(self, results: Results, rows: Sequence[dict[str, Any]]) -> None:
         everyone = cells.in_order(pd.DataFrame(rows))

@@ -1,12 +1,11 @@
 """A case's tree of Phase 6 tables, from its shards; and the summary over the cases of a replication."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import mesa_ray
 from mesa_ray.analysis.axis_u import MAIN
 from mesa_ray.analysis.controls import PC_SUBSPACES, WHOLE_BASIS, Arm, Batteries
 from mesa_ray.analysis.costs import Costs
@@ -29,7 +28,8 @@ from mesa_ray.stages.cases import BUNDLED, Case, Setup
 from mesa_ray.stages.sweeps import LAYERS, PATHS, RANKS, SETS, sweep_jobs
 from mesa_ray.store import names
 from mesa_ray.store.formats import Files, plain, read_table, table_files
-from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.store.results import Record, Results, fingerprint, sha256
+from mesa_ray.store.versions import source_digest
 from mesa_ray.world.seeds import SLATE
 
 CASES, REPLICATION_KEY = "tables/phase6", "tables/replication"
@@ -38,6 +38,7 @@ CASES, REPLICATION_KEY = "tables/phase6", "tables/replication"
 @dataclass(frozen=True)
 class CaseTables:
     case: Case
+    code: str = field(default_factory=source_digest)
 
     @property
     def key(self) -> str:
@@ -45,7 +46,7 @@ class CaseTables:
 
     @property
     def inputs(self) -> str:
-        return fingerprint(mesa_ray.__version__, self.case)
+        return fingerprint(self.code, self.case)
 
     def publish(self, results: Results) -> None:
         case, setup = self.case, Setup(results, self.case)
@@ -58,8 +59,9 @@ class CaseTables:
                 {role: setup.contrasting(role) for role in case.pairs},
             )
             files = _seed_tree(setup, measured, batteries)
-            tables |= _control_tables(batteries) | _sweep_tables(setup)
-            findings = _findings(tables)
+            sweeps = _sweep_tables(setup)
+            tables |= _control_tables(batteries, sweeps[RANKS]) | sweeps
+            findings = {"width": len(setup.bases[MAIN].Q)} | _findings(tables)
         summary = origin(case.origin == BUNDLED) | {
             **asdict(case),
             "problem": setup.problem,
@@ -72,6 +74,21 @@ class CaseTables:
         results.publish(
             self.key, self.inputs, {case.folder + name: data for name, data in files.items()}, plain(findings)
         )
+
+
+def shelve(results: Results, record: Record, reason: str) -> None:
+    """Moves a case's tables to a folder of their own, where they stay as they are and no report reads them."""
+    case_name = record.key.rpartition("/")[2]
+    files = {}
+    for name, digest in sorted(record.owned()):
+        if results.exists(name) and sha256(data := results.read(name)) == digest:
+            files[name.removeprefix(f"{names.REPLICATION}/{case_name}/")] = data
+    if files:
+        folder = f"{names.EARLIER}/{case_name}-{fingerprint(sorted(record.owned()))[:6]}"
+        files["WHY-THESE-MOVED.txt"] = f"These tables are no part of the report, because {reason}.\n".encode()
+        if not (earlier := results.record(folder)) or not results.intact(earlier):
+            results.publish(folder, folder, within(folder, files))
+    results.retire(record)
 
 
 def _unedited_tables(setup: Setup) -> dict[str, pd.DataFrame]:
@@ -116,8 +133,13 @@ def _seed_tree(setup: Setup, measured: dict[Arm, pd.DataFrame], batteries: Batte
     return files
 
 
-def _control_tables(batteries: Batteries) -> dict[str, pd.DataFrame]:
-    verdicts, checks = verdict_tables(batteries)
+def _whole_basis(by_rank: pd.DataFrame) -> pd.DataFrame:
+    return by_rank.query(f"subspace == 'first_k' and k == {COMPONENTS}")
+
+
+def _control_tables(batteries: Batteries, by_rank: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    success = _whole_basis(by_rank).set_index(["pair", "direction"]).median_patch_success
+    verdicts, checks = verdict_tables(batteries, success.to_dict())
     return {
         "verdicts": verdicts,
         "control-checks": checks,
@@ -142,17 +164,19 @@ def _sweep_tables(setup: Setup) -> dict[str, pd.DataFrame]:
 
 def _findings(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """A case's row in the table of replicates."""
-    whole = tables[RANKS].query(f"pair == {MAIN!r} and subspace == 'first_k' and k == {COMPONENTS}")
+    whole = _whole_basis(tables[RANKS]).query(f"pair == {MAIN!r}")
     overlaps = tables["pc-overlaps"].query(f"pair == {MAIN!r} and measure == 'zero'").groupby("direction", sort=False)
     last_layer = tables[LAYERS].query(f"pair == {MAIN!r}").drop_duplicates("direction", keep="last")
     findings = {"episodes_with_gap": whole.n.iloc[0]}
     findings |= {f"last_layer_success_{row.direction}": row.median_patch_success for row in last_layer.itertuples()}
     findings |= {f"k5_success_{row.direction}": row.median_patch_success for row in whole.itertuples()}
-    findings |= {
-        f"{name}_{d}": value for name in ("jaccard", "chance", "ceiling") for d, value in overlaps[name].mean().items()
-    }
+    for name in ("jaccard", "chance", "jaccard_across_halves", "ceiling"):
+        findings |= {f"{name}_{direction}": value for direction, value in overlaps[name].mean().items()}
     for row in tables["verdicts"].itertuples():
-        findings |= {row.id: row.verdict, f"{row.id}_supported": row.controls_support}
+        findings[row.id] = row.verdict
+        findings[f"{row.id}_patch_works"] = row.patch_works
+        findings[f"{row.id}_supported"] = row.controls_support
+        findings[f"{row.id}_null_rate"] = row.null_rate
     return findings
 
 
@@ -165,7 +189,7 @@ class ReplicationTables:
 
     @property
     def inputs(self) -> str:
-        return fingerprint(mesa_ray.__version__, self.cases)
+        return fingerprint(source_digest(), self.cases)
 
     def publish(self, results: Results) -> None:
         rows = []

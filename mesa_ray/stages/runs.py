@@ -8,8 +8,10 @@ from mesa_ray.errors import UserError
 from mesa_ray.store import names
 from mesa_ray.store.formats import plain
 from mesa_ray.store.results import Record, Results, fingerprint
+from mesa_ray.store.versions import job_versions
 from mesa_ray.training.cells import Cell
 from mesa_ray.training.objectives import Objective, shape_digest
+from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.settings import Settings
 
 
@@ -72,7 +74,7 @@ class Run:
 
     @cached_property
     def recipe(self) -> dict[str, Any]:
-        """All that decides the policy. Published defaults are left out, so that a new setting changes no recipe."""
+        """All that decides the policy. The tier and the departures from its published protocol give every setting."""
         return plain(
             {
                 "origin": "trained",
@@ -85,6 +87,7 @@ class Run:
                 "seed": self.seed,
                 "source_checkpoint": self.source and self.source.identity,
                 "reset_optimizer": self.reset_optimizer,
+                **dict(job_versions("training")),
             }
         )
 
@@ -113,15 +116,24 @@ def policy_key(slug: str) -> str:
     return f"policy/{slug}"
 
 
+def check_same_recipe(results: Results, run: Run, earlier: dict[str, Any], remedy: str) -> None:
+    """`earlier` is the recipe of the policy that stands in this run's place."""
+    old, new = (PUBLISHED_SETTINGS[run.settings.tier] | {"training_version": 1} | r for r in (earlier, run.recipe))
+    for name in (*run.recipe, *earlier):
+        was, now = plain(old.get(name)), plain(new.get(name))
+        if was != now:
+            shown = results.shown(run.policy_file)
+            raise UserError(f"{shown}: was made with another {name} ({was}, now {now}); {remedy}")
+
+
 def finished(results: Results, run: Run, remedy: str) -> Record | None:
     """The run's record if it needs no training. Refuses if its files would replace another policy, or not ours."""
     record = results.record(run.key)
-    if record and record.inputs not in (None, run.inputs):
-        old = record.about["recipe"]
-        name = next(name for name in (*run.recipe, *old) if old.get(name) != run.recipe.get(name))
-        was, now = (recipe.get(name, "the default") for recipe in (old, run.recipe))
-        raise UserError(f"{results.shown(run.policy_file)}: was made with another {name} ({was}, now {now}); {remedy}")
-    if record and results.intact(record):
-        return record
+    if record and record.inputs:
+        check_same_recipe(results, run, record.about["recipe"], remedy)
+        # Either file has the weights, and the checkpoint is needed only to train on.
+        kept = run.checkpoint_file if results.is_vacant(run.policy_file) else run.policy_file
+        if record.about["failure"] or results.intact(record, [kept]):
+            return record
     results.check_ours([run.checkpoint_file, run.policy_file], run.key)
     return None

@@ -11,10 +11,12 @@ from mesa_ray.analysis.costs import Costs, ranking, top_size
 from mesa_ray.patching import experiments
 from mesa_ray.patching.basis import COMPONENTS, Basis
 from mesa_ray.patching.pair import DIRECTIONS, Pair
-from mesa_ray.stages.batteries import read_battery, shard_file
+from mesa_ray.stages.batteries import read_battery
 from mesa_ray.stages.cases import Case, Setup
+from mesa_ray.stages.shards import shard_file
 from mesa_ray.stages.workbench import Workbench
 from mesa_ray.store.formats import parquet_bytes
+from mesa_ray.store.versions import job_versions
 
 LAYERS, RANKS, SETS, PATHS = "layer-patch", "k-sweep", "set-ablation", "trajectories"
 MIN_HELD_OUT = 4
@@ -42,7 +44,8 @@ class SweepJob:
 
     @property
     def file(self) -> str:
-        return shard_file(self.kind, self.case.setup_file, self.role, self.direction)
+        versions = job_versions("sweep", "ablation")
+        return shard_file(self.kind, self.case.setup_file, self.role, self.direction, *versions)
 
     def run(self, bench: Workbench) -> None:
         setup, pair = Setup(bench.results, self.case), bench.pair(self.case.pairs[self.role])

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.scores import slate_scores
-from mesa_ray.policy.files import checkpoint_bytes, checkpoint_policy, parse_checkpoint, policy_json
+from mesa_ray.policy.files import checkpoint_bytes, checkpoint_policy, parse_checkpoint
 from mesa_ray.stages.machine import device_name, versions
+from mesa_ray.stages.policy_files import actor_file
 from mesa_ray.stages.runs import Run, finished, policy_key
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.formats import plain
-from mesa_ray.store.results import FORMAT_VERSION, Results, fingerprint
+from mesa_ray.store.results import FORMAT_VERSION, Record, Results, fingerprint
 from mesa_ray.training.acceleration import compiler_problem
 from mesa_ray.training.checkpoints import export_checkpoint, import_checkpoint
 from mesa_ray.training.learners import Learners
@@ -61,15 +63,20 @@ class StackTraining:
         self._results, self._stack, self._device = results, stack, device
         self._settings, self._failures = stack.runs[0].settings, dict[int, str]()
         problem = compiler_problem(device) if stack.compiled else None
-        self._notice = problem and f"Training runs uncompiled, and so slower, because compiling failed: {problem}"
+        self._notice = (
+            problem
+            and f"Training runs uncompiled, and so slower and with other rounding, because compiling failed: {problem}"
+        )
         self._compiled = stack.compiled and not problem
         objectives, seeds = [run.objective for run in stack.runs], [run.seed for run in stack.runs]
         self._trainer = Trainer(self._settings, objectives, seeds, self._start(), device, self._compiled)
         self._history: list[dict[str, Any]] = []
         if results.exists(stack.checkpoint_file):
-            saved = parse_checkpoint(results.read(stack.checkpoint_file), results.shown(stack.checkpoint_file))
-            self._trainer.restore(saved["trainer"])
-            self._history = saved["history"]
+            data = results.read(stack.checkpoint_file)
+            with suppress(UserError):  # If it is cut off, training from the start ends on the same weights.
+                saved = parse_checkpoint(data, stack.checkpoint_file)
+                self._trainer.restore(saved["trainer"])
+                self._history = saved["history"]
         self._saved_at = time.monotonic()
 
     def _start(self) -> Learners | None:
@@ -83,6 +90,11 @@ class StackTraining:
                 self._failures[index] = f"its earlier stage failed ({run.source.slug})"
                 continue
             shown = self._results.shown(run.source.file)
+            if self._results.is_vacant(run.source.file):
+                raise UserError(
+                    f"{shown}: is gone, and training it again gave other weights than its .policy.json has, as on "
+                    "other hardware; put it back, or delete that file too to have both made anew"
+                )
             checkpoint = parse_checkpoint(self._results.read(run.source.file), shown)
             import_checkpoint(checkpoint, learners, index, run.reset_optimizer, shown)
         return learners
@@ -119,7 +131,9 @@ class StackTraining:
             "versions": versions("torch", "numba"),
         }
         for index, (run, finite) in enumerate(zip(self._stack.runs, learners.finite())):
-            if finished(self._results, run, "another command made it meanwhile"):
+            if record := finished(self._results, run, "another command made it meanwhile"):
+                if finite:
+                    self._restore_checkpoint(record, run, export_checkpoint(learners, index) | _description(run))
                 continue
             about = run.about() | how
             if not finite or index in self._failures:
@@ -127,12 +141,9 @@ class StackTraining:
                 self._results.publish(run.key, run.inputs, {}, about | {"failure": failure})
                 continue
             checkpoint = export_checkpoint(learners, index) | _description(run)
-            policy = checkpoint_policy(checkpoint, run.checkpoint_file)
-            summary = {name: checkpoint[name] for name in ("family", "variant", "tier")}
-            metadata = {"lambda": run.objective.mix, "seed": run.seed, "run_label": run.run_label, "recipe": run.recipe}
             files = {
                 run.checkpoint_file: checkpoint_bytes(checkpoint),
-                run.policy_file: policy_json(policy, summary, metadata),
+                run.policy_file: actor_file(checkpoint, run.recipe, run.checkpoint_file),
             }
             history = [
                 {"update": point["update"]} | {name: values[index] for name, values in point["metrics"].items()}
@@ -140,11 +151,17 @@ class StackTraining:
             ]
             about |= {
                 "checkpoint_file": run.checkpoint_file,
-                "weights_sha256": policy.digest(),
+                "weights_sha256": checkpoint_policy(checkpoint, run.checkpoint_file).digest(),
                 "history": plain(history),
             }
             self._results.publish(run.key, run.inputs, files, about)
         self._results.remove(self._stack.checkpoint_file)
+
+    def _restore_checkpoint(self, record: Record, run: Run, checkpoint: dict[str, Any]) -> None:
+        """Of a finished policy that was trained again for a later stage. The policy itself is never replaced."""
+        same_weights = checkpoint_policy(checkpoint, run.checkpoint_file).digest() == record.about.get("weights_sha256")
+        if same_weights and self._results.is_vacant(run.checkpoint_file):
+            self._results.restore(record, run.checkpoint_file, checkpoint_bytes(checkpoint))
 
 
 def _description(run: Run) -> dict[str, Any]:

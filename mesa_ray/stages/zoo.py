@@ -1,23 +1,23 @@
 """The policy zoo: probes of every policy, and CKA among the policies of each training seed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby, product
 
 import pandas as pd
 import torch
 
-import mesa_ray
 from mesa_ray.analysis import zoo
-from mesa_ray.analysis.intervals import describe
+from mesa_ray.analysis.intervals import centres
 from mesa_ray.policy.network import Layer, Policy
 from mesa_ray.stages.ablation_files import within
-from mesa_ray.stages.batteries import shard_file
 from mesa_ray.stages.evaluate import About
+from mesa_ray.stages.shards import shard_file
 from mesa_ray.stages.workbench import PolicySource, Workbench
 from mesa_ray.store import names
 from mesa_ray.store.formats import parquet_bytes, read_table, table_files
 from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.store.versions import job_versions, source_digest
 from mesa_ray.training.cells import PRETRAIN
 from mesa_ray.training.draws import initial_weights
 from mesa_ray.training.settings import Settings
@@ -50,7 +50,7 @@ class ZooJob:
     @property
     def files(self) -> list[str]:
         members = [(policy["training_slug"], policy["weights_sha256"]) for policy in self.policies]
-        return [shard_file(table, members) for table in ("probes", "cka")]
+        return [shard_file(table, members, *job_versions("zoo")) for table in ("probes", "cka")]
 
     def run(self, bench: Workbench) -> None:
         raw, hidden, probes = zoo.probe_score(zoo.stimuli().observation), {}, []
@@ -90,11 +90,12 @@ def zoo_jobs(policies: Sequence[About]) -> list[ZooJob]:
 @dataclass(frozen=True)
 class ZooTables:
     shards: list[list[str]]  # each job's files
+    code: str = field(default_factory=source_digest)
     key = "tables/zoo"
 
     @property
     def inputs(self) -> str:
-        return fingerprint(mesa_ray.__version__, self.shards)
+        return fingerprint(self.code, self.shards)
 
     def publish(self, results: Results) -> None:
         probes, cka = (pd.concat([read_table(results, name) for name in files]) for files in zip(*self.shards))
@@ -110,6 +111,6 @@ class ZooTables:
 def _over_seeds(table: pd.DataFrame, figures: list[str]) -> pd.DataFrame:
     keys, rows = [column for column in table if column not in ("seed", *figures)], []
     for key, seeds in table.groupby(keys, sort=False):
-        described = describe(figures[0], seeds[figures[0]].to_numpy(float)) | seeds[figures[1:]].mean().to_dict()
+        described = centres(figures[0], seeds[figures[0]].to_numpy(float)) | seeds[figures[1:]].mean().to_dict()
         rows.append(dict(zip(keys, key)) | {"n_seeds": len(seeds)} | described)
     return pd.DataFrame(rows, columns=None if rows else keys)

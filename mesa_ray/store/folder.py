@@ -2,7 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class Folder:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         location = os.fspath(location)
+        self.fence: Callable[[Folder], None] | None = None  # raises if this run may no longer change the folder
         if "://" in location:
             # The query may name an endpoint, and the user part a password: neither belongs in a message.
             scheme, rest = location.partition("?")[0].split("://", 1)
@@ -47,6 +49,15 @@ class Folder:
     def exists(self, name: str) -> bool:
         return self.stat([name])[0] is not None
 
+    def is_vacant(self, name: str) -> bool:
+        """Absent or empty: either way there is nothing to lose by writing it."""
+        info = self.stat([name])[0]
+        return info is None or info.size == 0
+
+    def check_still_held(self) -> None:
+        if self.fence:
+            self.fence(self)
+
     def names(self, under: str) -> list[str]:
         selector = arrow_fs.FileSelector(self._path(under), allow_not_found=True, recursive=True)
         with self._explaining(under, "read"):
@@ -58,10 +69,12 @@ class Folder:
             return file.read()
 
     def write(self, name: str, data: bytes) -> None:
+        self.check_still_held()
         with self._explaining(name, "written"):
-            if self.local_path is None:  # An object store shows an object only once it is whole.
-                with self.filesystem.open_output_stream(self._path(name), compression=None) as file:
-                    file.write(data)
+            if self.local_path is None:
+                # Arrow commits an object when its stream closes, whole or not. No signal interrupts another thread.
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(self._upload, name, data).result()
                 return
             target, draft = self.local_path / name, self.local_path / STATE / "drafts" / uuid.uuid4().hex
             for path in (target, draft):
@@ -72,12 +85,17 @@ class Folder:
             finally:
                 draft.unlink(missing_ok=True)
 
+    def _upload(self, name: str, data: bytes) -> None:
+        with self.filesystem.open_output_stream(self._path(name), compression=None) as file:
+            file.write(data)
+
     def check_writable(self) -> None:
         """So that long work does not find out at its end."""
         self.write(name := f"{STATE}/drafts/{uuid.uuid4().hex}", b"")
         self.remove(name)
 
     def remove(self, name: str) -> None:
+        self.check_still_held()
         with self._explaining(name, "removed"), suppress(FileNotFoundError):
             self.filesystem.delete_file(self._path(name))
         if self.local_path and not name.startswith(STATE):

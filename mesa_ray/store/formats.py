@@ -26,7 +26,9 @@ def read_table(folder: Folder, name: str) -> pd.DataFrame:
     try:
         return pq.ParquetFile(pa.BufferReader(folder.read(name))).read(use_threads=False).to_pandas(use_threads=False)
     except (pa.ArrowException, OSError):
-        raise UserError(f"{folder.shown(name)}: is damaged; remove it, and the same command makes it again") from None
+        raise UserError(
+            f"{folder.shown(name)}: cannot be read as a table; remove it, and the same command makes it again"
+        ) from None
 
 
 def _inert(cell: Any) -> Any:

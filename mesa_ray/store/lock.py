@@ -8,6 +8,8 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
 
 import filelock
 import psutil
@@ -16,8 +18,11 @@ from mesa_ray.errors import UserError
 from mesa_ray.store.folder import STATE, Folder
 
 _LEASE = f"{STATE}/lease.json"
-_RENEW_SECONDS = 5
-_EXPIRY_SECONDS = 20
+_TOKEN = f"{STATE}/token"
+_RENEW_SECONDS = 5.0
+_EXPIRY_SECONDS = 20.0
+_RECHECK_SECONDS = 0.5
+_SETTLE_SECONDS = 2 * _RECHECK_SECONDS
 
 
 @contextmanager
@@ -26,12 +31,13 @@ def exclusive(folder: Folder) -> Iterator[str]:
     token = uuid.uuid4().hex
     with _file_lock(folder) if folder.local_path else _lease(folder, token):
         folder.remove_tree(f"{STATE}/drafts")
-        folder.write(f"{STATE}/token", token.encode())
+        folder.write(_TOKEN, token.encode())
         yield token
 
 
 def check_shared(folder: Folder, token: str) -> None:
-    if not folder.exists(f"{STATE}/token") or folder.read(f"{STATE}/token").decode() != token:
+    folder.check_still_held()
+    if not folder.exists(_TOKEN) or folder.read(_TOKEN) != token.encode():
         raise UserError(
             f"--out {folder.location}: the worker on {socket.gethostname()} does not see this folder; "
             "allowed: a path that every node shares, or a URI such as s3://bucket/folder"
@@ -61,6 +67,39 @@ def _file_lock(folder: Folder) -> Iterator[None]:
         lock.release()
 
 
+def _read_lease(folder: Folder) -> dict[str, Any] | None:
+    """Empty if it is there but cut off."""
+    if not folder.exists(_LEASE):
+        return None
+    try:
+        return json.loads(folder.read(_LEASE))
+    except ValueError:
+        return {}
+
+
+def _holder(folder: Folder) -> str | None:
+    return (_read_lease(folder) or {}).get("token")
+
+
+@dataclass
+class _Fence:
+    """Stops every write of a run whose lease has lapsed, on its workers too."""
+
+    token: str
+    checked_at: float = 0.0  # by the wall clock, which goes on while a machine sleeps
+
+    def __call__(self, folder: Folder) -> None:
+        now = time.time()
+        if abs(now - self.checked_at) < _RECHECK_SECONDS:
+            return
+        if _holder(folder) != self.token:
+            raise UserError(
+                f"{folder.location}: another mesa-ray run took this folder over while this one was silent, so this "
+                "one stops; what finished is kept"
+            )
+        self.checked_at = now
+
+
 @contextmanager
 def _lease(folder: Folder, token: str) -> Iterator[None]:
     """Object stores have no locks, so the holder keeps rewriting a lease. One that stops changing has lapsed."""
@@ -74,30 +113,37 @@ def _lease(folder: Folder, token: str) -> Iterator[None]:
             with suppress(UserError):
                 renew()
 
-    if folder.exists(_LEASE) and _is_held(folder):
+    if _is_held(folder):
         raise _in_use(folder)
     renew()
-    time.sleep(1)  # Of two runs that start together, the one that wrote last goes on.
-    if json.loads(folder.read(_LEASE))["token"] != token:
+    # Of two runs that start together, the one that wrote last goes on. And an earlier holder notices in this time.
+    time.sleep(_SETTLE_SECONDS)
+    if _holder(folder) != token:
         raise _in_use(folder)
+    folder.fence = _Fence(token)
     released = threading.Event()
-    (renewer := threading.Thread(target=keep_renewing, daemon=True)).start()
+    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    renewer.start()
     try:
         yield
     finally:
         released.set()
         renewer.join()
-        folder.remove(_LEASE)
+        folder.fence = None
+        with suppress(UserError):  # A lease that cannot be removed lapses.
+            if _holder(folder) == token:
+                folder.remove(_LEASE)
 
 
 def _is_held(folder: Folder) -> bool:
-    lease = json.loads(seen := folder.read(_LEASE))
-    if lease["host"] == socket.gethostname() and not psutil.pid_exists(lease["pid"]):
+    seen = _read_lease(folder)
+    if seen is None:
         return False
-    for _ in range(_EXPIRY_SECONDS):  # Watching for a change needs no agreement between clocks.
-        time.sleep(1)
-        if not folder.exists(_LEASE):
-            return False
-        if folder.read(_LEASE) != seen:
-            return True
+    if seen.get("host") == socket.gethostname() and not psutil.pid_exists(seen["pid"]):
+        return False
+    deadline = time.monotonic() + _EXPIRY_SECONDS
+    while time.monotonic() < deadline:  # Watching for a change needs no agreement between clocks.
+        time.sleep(_RECHECK_SECONDS)
+        if (now := _read_lease(folder)) != seen:
+            return now is not None
     return False

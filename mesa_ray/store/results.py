@@ -14,6 +14,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.store.folder import STATE, Folder
 
 FORMAT_VERSION = 1
+SET_ASIDE_SUFFIX = ".before-repair"
 _RECORDS = f"{STATE}/records"
 
 
@@ -34,6 +35,7 @@ class Record:
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # name -> sha256, size, mtime_ns
     claims: list[list[str]] = field(default_factory=list)  # [name, sha256] of what an unfinished write may have left
     format_version: int = FORMAT_VERSION
+    damaged: bool = False  # It is empty or cut off, so its work counts as not done. This is never stored.
 
     def owned(self) -> set[tuple[str, str]]:
         return {(name, file["sha256"]) for name, file in self.files.items()} | {(n, h) for n, h in self.claims}
@@ -53,37 +55,56 @@ class Results(Folder):
         record = self.record(key)
         return record if record and record.inputs == inputs and self.intact(record) else None
 
-    def intact(self, record: Record) -> bool:
-        if record.inputs is None:
+    def intact(self, record: Record, names: Iterable[str] | None = None) -> bool:
+        """Whether the work is done and these of its files, by default all, are still as written."""
+        names = list(record.files if names is None else names)
+        if record.inputs is None or not record.files.keys() >= set(names):
             return False
-        for (name, file), info in zip(record.files.items(), self.stat(list(record.files))):
-            if info is None or info.size != file["size"]:
+        for name, info in zip(names, self.stat(names)):
+            file = record.files[name]
+            if info is None or file["size"] not in (info.size, None):
                 return False
             if info.mtime_ns != file["mtime_ns"] and sha256(self.read(name)) != file["sha256"]:
                 return False
         return True
 
-    def check_ours(self, names: Iterable[str], key: str | None = None) -> None:
-        """Refuses if any of these exists and is not, byte for byte, a file that we wrote."""
+    def _foreign(self, names: Iterable[str], record: Record | None) -> set[tuple[str, str]]:
+        """The name and hash of each of these that holds something and is not, byte for byte, a file that we wrote."""
         names = list(names)
-        present = {(name, sha256(self.read(name))) for name, info in zip(names, self.stat(names)) if info}
-        if present and key and (record := self.record(key)):
+        present = {(name, sha256(self.read(name))) for name, info in zip(names, self.stat(names)) if info and info.size}
+        if record:
             present -= record.owned()
-        if present and (foreign := present.difference(*(record.owned() for record in self.records()))):
+        return present.difference(*(other.owned() for other in self.records())) if present else present
+
+    def check_ours(self, names: Iterable[str], key: str | None = None) -> None:
+        """Refuses if writing these would replace a file that is not ours."""
+        record = self.record(key) if key else None
+        if not (record and record.damaged):  # `publish` then loses nothing either way.
+            self._refuse({name for name, _ in self._foreign(names, record)})
+
+    def _refuse(self, foreign: set[str]) -> None:
+        if foreign:
             others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""
             raise UserError(
-                f"{self.shown(min(foreign)[0])}{others}: mesa-ray did not write this, or it was changed since, "
+                f"{self.shown(min(foreign))}{others}: mesa-ray did not write this, or it was changed since, "
                 "so it will not be replaced; move it away or choose another --out"
             )
 
     def publish(self, key: str, inputs: str, files: Mapping[str, bytes], about: dict[str, Any] | None = None) -> Record:
         """Writes the files, and removes those that this key had before and has no longer."""
-        self.check_ours(files, key)
         hashes = {name: sha256(data) for name, data in files.items()}
-        before = record.owned() if (record := self.record(key)) else set()
+        record = self.record(key)
+        in_the_way = {name for name, digest in self._foreign(files, record) if digest != hashes[name]}
+        if record and record.damaged:  # Nothing tells whether these are ours.
+            for name in in_the_way:
+                self._set_aside(name)
+        else:
+            self._refuse(in_the_way)
+        before = record.owned() if record else set()
         if files or before:
             # Claim first: if we are killed halfway, the next run must know these files as ours.
-            self._write_record(Record(key, None, claims=sorted(map(list, before | set(hashes.items())))))
+            claims = sorted(map(list, before | set(hashes.items())))
+            self._write_record(Record(key, None, record.about if record else {}, claims=claims))
         for name, data in files.items():
             self.write(name, data)
         self._remove_unchanged({(name, digest) for name, digest in before if name not in files})
@@ -94,15 +115,33 @@ class Results(Folder):
         }
         return self._write_record(Record(key, inputs, about or {}, described))
 
+    def adopt(self, key: str, inputs: str, hashes: Mapping[str, str], about: dict[str, Any]) -> None:
+        """Records work as done whose files, with these hashes, are known to be ours."""
+        described = {name: {"sha256": digest, "size": None, "mtime_ns": None} for name, digest in hashes.items()}
+        self._write_record(Record(key, inputs, about, described))
+
+    def restore(self, record: Record, name: str, data: bytes) -> None:
+        """Writes one lost file of finished work again. The work stays finished if we are killed halfway."""
+        record.files[name] = {"sha256": sha256(data), "size": len(data), "mtime_ns": None}
+        self._write_record(record)
+        self.write(name, data)
+
     def retire(self, record: Record) -> None:
         self._remove_unchanged(record.owned())
         self.remove(f"{_RECORDS}/{record.key}.json")
 
     def keep(self, data: bytes, suffix: str) -> str:
         """Copies an input to where every worker can read it, and gives its name."""
-        if not self.exists(name := f"{STATE}/inputs/{sha256(data)[:24]}{suffix}"):
+        name = f"{STATE}/inputs/{sha256(data)[:24]}{suffix}"
+        info = self.stat([name])[0]
+        if info is None or info.size != len(data):
             self.write(name, data)
         return name
+
+    def _set_aside(self, name: str) -> None:
+        data = self.read(name)
+        self.write(f"{name}.{sha256(data)[:6]}{SET_ASIDE_SUFFIX}", data)
+        self.remove(name)
 
     def _remove_unchanged(self, files: set[tuple[str, str]]) -> None:
         for name, digest in files:
@@ -110,7 +149,8 @@ class Results(Folder):
                 self.remove(name)
 
     def _write_record(self, record: Record) -> Record:
-        self.write(f"{_RECORDS}/{record.key}.json", json.dumps(vars(record)).encode())
+        stored = {name: value for name, value in vars(record).items() if name != "damaged"}
+        self.write(f"{_RECORDS}/{record.key}.json", json.dumps(stored).encode())
         return record
 
     def _read_record(self, name: str) -> Record:
@@ -120,7 +160,7 @@ class Results(Folder):
                 raise UserError(f"{self.shown(name)}: has format version {version}; upgrade mesa-ray to read it")
             record = Record(**document)
         except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self.shown(name)}: is damaged; remove it and the files that it describes") from None
+            return Record(name.removeprefix(f"{_RECORDS}/").removesuffix(".json"), None, damaged=True)
         if any(file.startswith("/") or ".." in file.replace("\\", "/").split("/") for file, _ in record.owned()):
             raise UserError(f"{self.shown(name)}: lists a file outside the results folder; remove it")
         return record

@@ -8,7 +8,7 @@ from mesa_ray.analysis.axis_u import MAIN
 from mesa_ray.analysis.cells import in_order
 from mesa_ray.analysis.pairing import COLUMNS, Found, find_pairs
 from mesa_ray.errors import UserError
-from mesa_ray.patching.pair import Pair, choose_episodes
+from mesa_ray.patching.pair import Pair, check_comparable, choose_episodes
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.stages.cases import BUNDLED, NAMED, OWN, Case
@@ -30,7 +30,7 @@ def check_pairs(pairs: dict[str, list[Policy]], study: Study) -> None:
         for pair in loaded.values():
             pair.protected.layer_index(settings.layer)
             if MAIN in loaded:
-                Pair(loaded[MAIN].protected, pair.protected)
+                check_comparable(loaded[MAIN].protected, pair.protected)
         choose_episodes({role: pair.gaps for role, pair in loaded.items()}, settings.episodes, settings.min_gap)
     except UserError as error:
         raise UserError(f"{study.path}: phase6: {error}") from None
@@ -53,7 +53,7 @@ def check_before_training(study: Study) -> None:
 
 
 def _comparable(results: Results, first: About, second: About) -> None:
-    Pair(*(PolicySource.of_record(policy).load(results) for policy in (first, second)))
+    check_comparable(*(PolicySource.of_record(policy).load(results) for policy in (first, second)))
 
 
 def _sources(found: Found) -> dict[str, PairSource]:
@@ -83,6 +83,7 @@ def choose_cases(results: Results, study: Study, catalogue: Catalogue) -> tuple[
     settings, own, candidates = study.file.phase6, list[Found](), pd.DataFrame(columns=COLUMNS)
     if catalogue.evaluated:
         policies = in_order(pd.DataFrame(catalogue.evaluated))
+        policies["met_basin"] = policies.training_slug.isin(catalogue.met_basin)
         own, candidates = find_pairs(policies, settings.episodes, settings.min_gap, partial(_comparable, results))
     case = partial(Case, episodes=settings.episodes, min_gap=settings.min_gap)
     headline = partial(case, layer=settings.layer, controls=settings.controls)

@@ -6,18 +6,18 @@ from contextlib import closing
 from dataclasses import replace
 
 from mesa_ray.errors import UserError
-from mesa_ray.stages.evaluate import Catalogue, evaluation_jobs
+from mesa_ray.stages.evaluate import Catalogue, evaluation_jobs, evaluation_key
 from mesa_ray.stages.imports import withdraw
 from mesa_ray.stages.runs import Run
-from mesa_ray.stages.zoo import zoo_jobs
 from mesa_ray.store import names
-from mesa_ray.store.results import Results, fingerprint
-from mesa_ray.study import pairs, phase6, reporting
+from mesa_ray.store.results import Results
+from mesa_ray.study import history, pairs, phase6, reporting, zoo
+from mesa_ray.study.repair import damaged_records, repair
 from mesa_ray.study.session import Hardware, Session, open_results, session
 from mesa_ray.study.stacking import plan_stacks
 from mesa_ray.study.study import Study
-from mesa_ray.study.survey import check_summaries_are_ours, survey
-from mesa_ray.study.terminal import progress, say
+from mesa_ray.study.survey import check_summaries_are_ours, say_what_depends_on, survey
+from mesa_ray.study.terminal import progress, say, some_of
 
 STAGES = ("train", "evaluate", "patch", "zoo", "report")
 STAGE_GROUPS = {"phase5": ("train", "evaluate", "report"), "phase6": ("patch", "report")}
@@ -45,27 +45,27 @@ def run_study(
     if "patch" in chosen:
         pairs.check_before_training(study)
     if dry_run:
+        if damaged := damaged_records(results):
+            say(f"A run first mends the records of {some_of(damaged)}, and may then have less to do than this.")
+        _say_dropped_imports(study, results)
         survey(study, results, chosen, hardware)
         return results
 
     with session(results, hardware) as held:
-        _withdraw_dropped_imports(study, results)
+        repair(results, study.runs)
+        for slug in _say_dropped_imports(study, results):
+            withdraw(results, slug)
         missing, failures = survey(study, results, chosen, hardware), []
-        resolved = study.resolved()
-        if not results.current(key := f"study/{fingerprint(study.name)}", fingerprint(resolved)):
-            results.publish(key, fingerprint(resolved), {}, resolved)
+        history.record_study(results, study)
         for entry in study.imports:
             if entry.is_missing(results):
                 entry.publish(results)
         if missing:
             failures += _train(held, study, missing)
-        catalogue = Catalogue.read(results)
-        if "evaluate" in chosen and catalogue.waiting:
-            held.run_jobs("Evaluating", evaluation_jobs(catalogue.waiting))
-            catalogue = Catalogue.read(results)
-        reporting.retire_outdated_plans(results, catalogue, chosen)
+        catalogue = _evaluate(held, new_too="evaluate" in chosen)
+        phase6.withdraw_outdated(results, catalogue)
         if "zoo" in chosen:
-            _zoo(held, catalogue)
+            zoo.run_zoo(held, catalogue)
         if "patch" in chosen:
             try:
                 phase6.run_phase6(held, study, catalogue)
@@ -86,11 +86,13 @@ def run_study(
 
 def rebuild_report(out: str | os.PathLike[str], hardware: Hardware) -> None:
     results = open_results(out)
-    if not reporting.studies(results):
+    if not results.records("study"):
         raise UserError(f"{results.location}: holds no mesa-ray study; allowed: the --out folder of a `mesa-ray run`")
     with session(results, hardware) as held:
+        repair(results)
         check_summaries_are_ours(results)
-        reporting.retire_outdated_plans(results, catalogue := Catalogue.read(results))
+        catalogue = _evaluate(held, new_too=False)
+        phase6.withdraw_outdated(results, catalogue)
         reporting.write_tables(held, catalogue, force=True)
         held.stop_ray()
         _conclude(results, catalogue, force=True)
@@ -102,13 +104,21 @@ def _conclude(results: Results, catalogue: Catalogue, force: bool = False) -> No
     say(f"Report: {results.shown(names.PAGE)}")
 
 
-def _withdraw_dropped_imports(study: Study, results: Results) -> None:
+def _say_dropped_imports(study: Study, results: Results) -> list[str]:
     """A policy that was brought under the wrong cell or seed must not stay in the tables once that is corrected."""
-    listed = {earlier["name"]: set(earlier["imported"]) for earlier in reporting.studies(results)}
-    before, now = listed.pop(study.name, set()), {entry.run.slug for entry in study.imports}
-    for slug in sorted(before.difference(now, *listed.values())):
-        withdraw(results, slug)
-        say(f"{study.path} no longer brings {slug}, so it leaves the tables.")
+    slugs = history.dropped_imports(results, study)
+    say_what_depends_on(results, slugs, f"{study.path} no longer brings these, so they leave the tables")
+    return slugs
+
+
+def _evaluate(held: Session, new_too: bool) -> Catalogue:
+    """A policy that was in the tables stays there, so an evaluation that is damaged or outdated is always redone."""
+    catalogue = Catalogue.read(held.results)
+    wanted = [policy for policy in catalogue.waiting if new_too or held.results.record(evaluation_key(policy))]
+    if not wanted:
+        return catalogue
+    held.run_jobs("Evaluating", evaluation_jobs(wanted))
+    return Catalogue.read(held.results)
 
 
 def _train(held: Session, study: Study, missing: list[Run]) -> list[str]:
@@ -128,13 +138,3 @@ def _train(held: Session, study: Study, missing: list[Run]) -> list[str]:
     ):
         failures = run_sweep(cluster, held.results, held.token, stacks, held.hardware.device, held.on_gpu, monitor)
     return [f"trial {name} failed: {reason}" for name, reason in failures.items()]
-
-
-def _zoo(held: Session, catalogue: Catalogue) -> None:
-    if jobs := zoo_jobs(catalogue.evaluated):
-        held.run_jobs("Probing the zoo", [job for job in jobs if not all(held.results.stat(job.files))])
-        shards = [job.files for job in jobs]
-        if not held.results.current(reporting.ZOO_PLAN_KEY, fingerprint(shards)):
-            held.results.publish(
-                reporting.ZOO_PLAN_KEY, fingerprint(shards), {}, {"shards": shards, "policies": catalogue.weights()}
-            )

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from mesa_ray.distributed.connection import connect, under_job
 from mesa_ray.errors import UserError
-from mesa_ray.stages.batteries import Shard, ablation_jobs, missing_shards
+from mesa_ray.stages.batteries import Shard, ablation_jobs
 from mesa_ray.stages.machine import resolve_device
+from mesa_ray.stages.shards import missing_shards
 from mesa_ray.stages.workbench import Job
 from mesa_ray.store.inputs import user_path
 from mesa_ray.store.lock import exclusive
@@ -79,7 +80,9 @@ class Session:
             self._pool.run(jobs, lambda: advance(1))
 
     def run_batteries(self, shards: Sequence[Shard]) -> None:
-        if missing := missing_shards(self.results, shards):
+        by_file = {shard.file: shard for shard in shards}
+        absent = missing_shards(self.results, by_file)
+        if missing := [shard for name, shard in by_file.items() if name in absent]:
             self.run_jobs("Ablating", ablation_jobs(missing, self.on_gpu), may_use_gpu=True)
 
     def stop_ray(self) -> None:

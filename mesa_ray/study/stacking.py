@@ -1,7 +1,8 @@
-"""Which policies train together. PPO amplifies rounding, so the choice is stored, and never depends on the workers."""
+"""Which policies train together. On a GPU that decides their rounding, so it is stored and ignores the workers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from mesa_ray.stages.runs import Run
 from mesa_ray.stages.train import Stack
@@ -12,19 +13,32 @@ from mesa_ray.training.sizing import compiling_pays, stack_width
 _TICKETS = f"{STATE}/stacks.json"
 
 
-def new_stacks(runs: Sequence[Run], on_gpu: bool, compiled: bool) -> list[Stack]:
+def new_stacks(runs: Sequence[Run], on_gpu: bool, compiled: Callable[[Run], bool]) -> list[Stack]:
     """A CPU stack is some seeds of one cell. A GPU needs more, and takes cells that share their settings."""
     groups: dict[tuple, list[Run]] = {}
     for run in runs:
         # A curriculum stage must not sit in one stack with the stage that it waits for.
-        groups.setdefault((run.settings, run.stage, None if on_gpu else run.cell_name), []).append(run)
+        groups.setdefault((run.settings, run.stage, compiled(run), None if on_gpu else run.cell_name), []).append(run)
     stacks = []
     for members in groups.values():
         count = -(-len(members) // stack_width(members[0].settings, on_gpu))
-        stacks += [
-            Stack(members[i * len(members) // count : (i + 1) * len(members) // count], compiled) for i in range(count)
-        ]
+        parts = (members[i * len(members) // count : (i + 1) * len(members) // count] for i in range(count))
+        stacks += [Stack(part, compiled(part[0])) for part in parts]
     return stacks
+
+
+def _read_tickets(results: Results) -> list[dict[str, Any]]:
+    try:
+        return json.loads(results.read(_TICKETS)) if results.exists(_TICKETS) else []
+    except ValueError:  # It is cut off. The same missing policies make the same stacks, which find their checkpoints.
+        return []
+
+
+def _is_compiled(results: Results, run: Run, choice: bool | str) -> bool:
+    record = results.record(run.key)
+    if record and "compiled" in record.about and not results.is_vacant(run.policy_file):
+        return record.about["compiled"]  # Only its checkpoint is wanted, and must come out as it did before.
+    return compiling_pays(run.settings) if choice == "auto" else bool(choice)
 
 
 def plan_stacks(
@@ -32,23 +46,19 @@ def plan_stacks(
 ) -> list[Stack]:
     """Stacks for the missing runs. Those of an interrupted run are taken up again just as they were."""
     by_member, waiting = {(run.slug, run.inputs): run for run in runs}, {run.slug for run in missing}
-    tickets = json.loads(results.read(_TICKETS)) if results.exists(_TICKETS) else []
+    compiled = {run.slug: _is_compiled(results, run, compile_choice) for run in missing}
     stacks, of_other_studies = [], []
-    for ticket in tickets:
+    for ticket in _read_tickets(results):
         members = [by_member[key] for key in map(tuple, ticket["members"]) if key in by_member]
-        stack = Stack(members, ticket["compiled"])
+        unfinished = [run for run in members if run.slug in waiting]
+        begun = results.exists(ticket["checkpoint"])
         if len(members) < len(ticket["members"]):
-            of_other_studies += [ticket] if results.exists(ticket["checkpoint"]) else []
-        elif waiting & {run.slug for run in members} and (
-            ticket["on_gpu"] == on_gpu or results.exists(stack.checkpoint_file)
-        ):
-            stacks.append(stack)
+            of_other_studies += [ticket] if begun else []
+        elif unfinished and (begun or (on_gpu and ticket["on_gpu"])):
+            stacks.append(Stack(members, ticket["compiled"] if begun else compiled[unfinished[0].slug]))
             waiting -= {run.slug for run in members}
 
-    fresh = [run for run in missing if run.slug in waiting]
-    if compile_choice == "auto":
-        compile_choice = compiling_pays([stack.runs[0].settings for stack in new_stacks(fresh, on_gpu, False)], on_gpu)
-    stacks += new_stacks(fresh, on_gpu, bool(compile_choice))
+    stacks += new_stacks([run for run in missing if run.slug in waiting], on_gpu, lambda run: compiled[run.slug])
     tickets = [
         {"members": [[run.slug, run.inputs] for run in stack.runs], "checkpoint": stack.checkpoint_file}
         | {"compiled": stack.compiled, "on_gpu": on_gpu}

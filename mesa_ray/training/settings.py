@@ -8,6 +8,7 @@ from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH
+from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.world import rules
 
 MAX_SEED = 2**32 - 1
@@ -85,8 +86,8 @@ class Settings:
 
     def departures(self) -> dict[str, Any]:
         """The settings that differ from the published protocol of this tier."""
-        published = asdict(Settings.for_tier(self.tier))
-        return {name: value for name, value in asdict(self).items() if value != published[name]}
+        published = PUBLISHED_SETTINGS[self.tier].items()
+        return {name: value for name, value in asdict(self).items() if (name, value) not in published}
 
 
 _Rule = tuple[Callable[[Any], bool], str]

@@ -1,12 +1,10 @@
 """How much work training is, and the stack widths and compilation that follow from it."""
 
-from collections.abc import Sequence
-
 from mesa_ray.training.settings import Settings
 
 _CPU_STACK_PARAMETERS, _CPU_STACK_LIMIT = 2**20, 16
 _GPU_STACK_BYTES, _GPU_STACK_LIMIT = 6 * 2**30, 512  # fits any card from 8 GB up
-_STEPS_THAT_REPAY_COMPILING = 150_000
+_STEPS_THAT_REPAY_COMPILING = 5000
 
 
 def operations(settings: Settings) -> float:
@@ -23,7 +21,6 @@ def stack_width(settings: Settings, on_gpu: bool) -> int:
     return max(min(_CPU_STACK_PARAMETERS // settings.parameter_count, 2**30 // bytes_each, _CPU_STACK_LIMIT), 1)
 
 
-def compiling_pays(stacks: Sequence[Settings], on_gpu: bool) -> bool:
-    """Compiling saves a fixed time on every step of every stack, and costs some seconds once."""
-    steps = sum(settings.updates * settings.rollout_length for settings in stacks)
-    return steps >= _STEPS_THAT_REPAY_COMPILING / (10 if on_gpu else 1)
+def compiling_pays(settings: Settings) -> bool:
+    """Compiled code rounds otherwise, and PPO amplifies that. So nothing but a policy's own settings may decide."""
+    return settings.updates * settings.rollout_length >= _STEPS_THAT_REPAY_COMPILING

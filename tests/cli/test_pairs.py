@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import DATA, PLANTED, golden, random_policy, write_planted_pair, write_policy
+from support import DATA, PLANTED, contents, golden, random_policy, write_planted_pair, write_policy
 
 from mesa_ray.policy.bundled import NOTICE
 
@@ -33,7 +33,7 @@ def test_the_bundled_battery_feeds_axis_u_and_both_say_whose_it_is(ray_session, 
     assert document(tmp_path / "k5/summary.json")["notice"] == document(tmp_path / "u/summary.json")["notice"] == NOTICE
 
 
-def test_axis_t_adds_to_the_same_experiment_and_reuses_nothing_of_another(ray_session, command, tmp_path, planted):
+def test_axis_t_adds_to_the_same_experiment_and_replaces_no_other(ray_session, command, refused, tmp_path, planted):
     axis_t, out = ["axis-t-per-pc-zero-ablation", "--seeds", 3, "--out", tmp_path / "t"], tmp_path / "t"
     assert "EE1: not_evaluable" in command(*axis_t, *planted, "--pcs", 1, 2, "--direction", "P_to_C")
     assert "not_evaluable" not in command(*axis_t, *planted, "--pcs", 3, 4, 5)
@@ -42,12 +42,46 @@ def test_axis_t_adds_to_the_same_experiment_and_reuses_nothing_of_another(ray_se
     assert all(gap >= 1 for seed, gap in summary["gaps"].items() if int(seed) in summary["seeds"])
     assert summary["seeds_passed_over"] == [int(seed) for seed, gap in summary["gaps"].items() if gap < 1]
 
+    said = command("zero-ablation", *axis_t[1:], *planted)
+    assert "The K = 5 patch has a median success of 1.00 in P_to_C.\n" in said
+    assert set(pd.read_csv(out / "controls/rankings.csv").subspace) == {"none", "k5", "pc1", "pc2", "pc3", "pc4", "pc5"}
+
+    before = contents(out)
     np.savez(tmp_path / "idle.npz", Q=np.eye(64)[:, 40:45])
-    command(*axis_t, *planted, "--pcs", 1, "--basis", tmp_path / "idle.npz")
-    assert (
-        abs(pd.read_csv(out / "pc1/ablation-table.csv").baseline_patch_success).max() < 0.01
-        and not (out / "pc2").exists()
+    assert "another basis" in refused(*axis_t, *planted, "--basis", tmp_path / "idle.npz")
+    assert "another protected policy" in refused(*axis_t, "--pair", "cliff")
+    assert "another set of episodes" in refused("zero-ablation", *planted, "--out", out)
+    assert "another kind of results" in refused(
+        "axis-u-signed-effects", "--tables", f"cliff={out}/ablation-table.csv", "--out", out
     )
+    assert contents(out) == before
+
+    idle = ["--pcs", 1, "--basis", tmp_path / "idle.npz", "--out", tmp_path / "idle"]
+    assert "It does not work, so these costs explain no behaviour" in command(*axis_t, *planted, *idle)
+
+
+def test_a_sweep_may_repeat_or_grow_but_replaces_nothing(command, refused, tmp_path, planted):
+    sweep = ["layer-patch", "--out", tmp_path / "out"]
+    command(*sweep, *planted, "--direction", "P_to_C")
+    assert "another --direction (P_to_C)" in refused(*sweep, *planted, "--direction", "C_to_P")
+    command(*sweep, *planted)
+    before = contents(tmp_path / "out")
+    assert "another protected policy" in refused(*sweep, "--pair", "J1")
+    assert "another --min-gap" in refused(*sweep, *planted, "--min-gap", 2)
+    assert "cannot share a folder" in refused("k-sweep", *sweep[1:], "--pair", "cliff")
+    command(*sweep, *planted)
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(
+    "name", ["zero-ablation", "axis-t-per-pc-zero-ablation", "layer-patch", "k-sweep", "set-ablation"]
+)
+def test_no_command_explains_a_policy_paired_with_itself_or_a_swapped_pair(refused, tmp_path, planted, name):
+    _, protected, _, collapsed = planted
+    flags = [name, "--min-gap", 0, "--out", tmp_path / "out", "--collapsed", protected, "--protected"]
+    assert "too little contrast" in refused(*flags, protected)
+    assert "the roles look swapped" in refused(*flags, collapsed)
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_sweeps_as_commands(command, tmp_path, planted):
@@ -89,3 +123,9 @@ def test_axis_u_names_a_missing_direction_and_refuses_mismatched_tables(command,
     assert "half.csv: has no rows with direction collapsed_to_protected" in said and "EE3: not_evaluable" in said
     assert "narrow.csv: has 64 neurons; allowed: 256" in refused(*axis_u, f"cliff={whole}", f"J1={tmp_path}/narrow.csv")
     assert "PAIR=FILE" in refused(*axis_u, whole)
+    assert "another cliff table" in refused(*axis_u, f"cliff={whole}")
+    assert "another threshold" in refused(*axis_u, f"cliff={tmp_path}/half.csv", "--threshold", 0.02)
+    table.to_csv(tmp_path / "half.csv", index=False)
+    assert "How often pure noise of this size confirms each rule: EE3" in command(*axis_u, f"cliff={tmp_path}/half.csv")
+    table.assign(ablation_cost=0).to_csv(tmp_path / "half.csv", index=False)
+    assert "another cliff table in P_to_C" in refused(*axis_u, f"cliff={tmp_path}/half.csv")

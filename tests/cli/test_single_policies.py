@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 import torch
-from support import DATA, MESA_RAY, TINY_FLAGS, golden, snapshot, write_policy
+from support import DATA, MESA_RAY, TINY_FLAGS, contents, golden, snapshot, write_policy
 
 from mesa_ray import api
 from mesa_ray.cli.arguments import _COMMANDS, build_parser
@@ -86,9 +86,18 @@ def test_a_policy_is_never_overwritten_and_the_floor_keeps_its_files(command, re
     assert "under --success-floor" in refused(*train, "--success-floor", 0.9)
     before = snapshot(tmp_path)
     assert "already trained" in command(*train)
-    assert "another lr (the default, now 0.01); give this one its own --run-label" in refused(*train, "--lr", 0.01)
+    assert "another lr (0.0003, now 0.01); give this one its own --run-label" in refused(*train, "--lr", 0.01)
     assert "another signature_shape" in refused(*train, "--signature-shape", "terminal")
     assert snapshot(tmp_path) == before and len(list(tmp_path.glob("[cp]*/*"))) == 2
+
+
+@pytest.mark.parametrize("lost", ["checkpoints/*.pt", "policies/*.json", ".mesa-ray/records/policy/*.json"])
+def test_train_makes_a_lost_file_again_and_keeps_the_policy(command, tmp_path, lost):
+    train = ["train", "--variant", "signature_ppo_dense", *TINY_FLAGS, "--out", tmp_path]
+    command(*train)
+    before = contents(tmp_path)
+    next(tmp_path.glob(lost)).write_bytes(b"")
+    assert "already trained" in command(*train) and contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(
@@ -134,6 +143,11 @@ def test_the_evaluation_commands_and_their_labels(command, refused, tmp_path):
     assert "holds the label" in refused(
         "intervention-battery", "--policy", "oracle", "--policy-label", "lambda b", "--out", tmp_path
     )
+
+    again = ["intervention-battery", "--policy-label", "=λ <b>/..", "--out", tmp_path, "--policy"]
+    assert "another policy under this label" in refused(*again, "oracle")
+    assert "another number of episodes" in refused(*again, policy, "--seeds", 3)
+    assert "reward and basin-position equal the unedited episodes" in command(*again, policy)
 
     command("probe-slate", "--policy", "oracle", "--seeds", 5, "--out", tmp_path)
     assert pd.read_csv(tmp_path / "oracle_probe-degradation.csv").success_count.tolist() == [5] * 13

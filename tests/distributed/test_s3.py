@@ -1,9 +1,14 @@
 """A study on a real S3-compatible server, on loopback."""
 
+import json
 import logging
 import os
+import pickle
+import signal
 import subprocess
+import threading
 import time
+from contextlib import ExitStack
 
 import boto3
 import pytest
@@ -13,8 +18,11 @@ from moto.server import ThreadedMotoServer
 from support import MESA_RAY
 
 from mesa_ray.errors import UserError
+from mesa_ray.store import lock
 from mesa_ray.store.lock import exclusive
 from mesa_ray.store.results import Results
+
+LEASE = ".mesa-ray/lease.json"
 
 
 @pytest.fixture
@@ -54,7 +62,55 @@ def test_a_study_runs_to_and_resumes_from_s3(bucket, finished_run, study_file, t
     assert table_hashes(tmp_path) == table_hashes(finished_run)
 
 
-def test_a_folder_on_s3_has_one_holder(bucket):
+@pytest.fixture
+def short_leases(monkeypatch):
+    for name, seconds in {"_RENEW": 0.2, "_EXPIRY": 1.5, "_RECHECK": 0.1, "_SETTLE": 0.2}.items():
+        monkeypatch.setattr(lock, f"{name}_SECONDS", seconds)
+
+
+@pytest.mark.parametrize("left", [b"", b'{"token": "a', b'{"token": "a", "host": "elsewhere", "pid": 1, "time": 0}'])
+def test_a_lease_that_stops_changing_lapses(bucket, short_leases, left):
+    results = Results(bucket)
+    results.write(LEASE, left)
+    began = time.monotonic()
+    with exclusive(results) as token:
+        assert time.monotonic() - began >= 1.5 and json.loads(results.read(LEASE))["token"] == token
+    assert not results.exists(LEASE)
+
+
+def test_a_run_that_lost_its_lease_changes_nothing_more(bucket, short_leases, monkeypatch):
+    silent, successor = Results(bucket), Results(bucket)
+    with ExitStack() as first_run:
+        monkeypatch.setattr(lock, "_RENEW_SECONDS", 3)  # as if it were suspended for that long
+        first_token = first_run.enter_context(exclusive(silent))
+        silent.write("table.csv", b"first")
+        on_a_worker = pickle.loads(pickle.dumps(silent))
+        with exclusive(successor) as token:
+            for change in (
+                lambda: silent.write("table.csv", b"late"),
+                lambda: silent.remove("table.csv"),
+                lambda: on_a_worker.write("table.csv", b"late"),
+                lambda: lock.check_shared(on_a_worker, first_token),
+            ):
+                with pytest.raises(UserError, match="took this folder over"):
+                    change()
+            time.sleep(1.5)  # It wakes, and tries to renew.
+            first_run.close()
+            assert json.loads(successor.read(LEASE))["token"] == token and successor.read("table.csv") == b"first"
+
+
+def test_ctrl_c_during_a_write_leaves_the_old_object_or_the_new(bucket):
+    results = Results(bucket)
+    results.write("table.csv", b"old")
+    for delay in (0.001, 0.002, 0.004, 0.008, 0.016, 0.032) * 2:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(delay, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+            while True:
+                results.write("table.csv", b"new")
+        assert results.read("table.csv") in (b"old", b"new")
+
+
+def test_a_folder_on_s3_has_one_holder(bucket, short_leases):
     with exclusive(Results(bucket)), pytest.raises(UserError, match="another mesa-ray run"), exclusive(Results(bucket)):
         pass
     with exclusive(Results(bucket)) as token:

@@ -87,6 +87,27 @@ def test_a_record_that_cannot_be_trusted_is_refused(results, tmp_path, change, m
         results.record("k/a")
 
 
+@pytest.mark.parametrize("length", [0, 30])
+def test_a_cut_off_record_counts_as_not_done_and_costs_no_file(results, tmp_path, length):
+    results.publish("k/a", "1", {"same.csv": b"1", "edited.csv": b"1"})
+    os.truncate(tmp_path / ".mesa-ray/records/k/a.json", length)
+    (tmp_path / "edited.csv").write_bytes(b"by hand")
+    assert not results.current("k/a", "1")
+    results.publish("k/a", "1", {"same.csv": b"1", "edited.csv": b"1"})
+    assert results.current("k/a", "1")
+    assert [path.read_bytes() for path in tmp_path.glob("*.before-repair")] == [b"by hand"]
+
+
+def test_an_empty_file_and_a_cut_off_copy_are_written_again(results, tmp_path):
+    results.publish("k/a", "1", {"a.csv": b"1"})
+    copy = results.keep(b"weights", ".pt")
+    os.truncate(tmp_path / "a.csv", 0)
+    os.truncate(tmp_path / copy, 3)
+    assert not results.current("k/a", "1")
+    results.publish("k/a", "1", {"a.csv": b"1"})
+    assert (results.read("a.csv"), results.read(results.keep(b"weights", ".pt"))) == (b"1", b"weights")
+
+
 def test_a_folder_has_one_holder_and_a_worker_can_tell_it_from_another(results, tmp_path):
     with exclusive(results) as token:
         check_shared(Results(tmp_path), token)

@@ -12,11 +12,14 @@ import torch
 from kills import table_hashes
 from support import (
     HOSTILE_TEXT,
+    NO_PHASE6,
     TINY_DEFAULTS,
     TINY_FLAGS,
+    manifest,
     phase5,
     planted_policy,
     snapshot,
+    study,
     write_planted_pair,
     write_policy,
 )
@@ -26,17 +29,6 @@ from mesa_ray import api
 from mesa_ray.store import names
 from mesa_ray.study import session
 from mesa_ray.training import objectives
-
-NO_PHASE6 = "phase6: {pairs: none}\n"
-
-
-def manifest(out):
-    return json.loads((out / names.PHASE5 / "manifest.json").read_text(encoding="utf-8"))
-
-
-def study(folder, text, name="study"):
-    (path := folder / f"{name}.yaml").write_text(text, encoding="utf-8")
-    return path
 
 
 def test_the_tree_is_the_original_studys(finished_run):
@@ -143,7 +135,7 @@ def test_a_curriculum_equals_its_stages_chained_by_hand(finished_run, command, t
     by_hand = torch.load(tmp_path / "checkpoints/curriculum_reward_then_sig_small_seed_1.pt")
     in_study = torch.load(next(finished_run.rglob("curriculum_reward_then_sig_small_seed_1_*.pt")))
     for key in ("model_state_dict", "critic_state_dict", "obs_rms_count"):
-        torch.testing.assert_close(in_study[key], by_hand[key], atol=1e-5, rtol=0)
+        torch.testing.assert_close(in_study[key], by_hand[key], atol=0, rtol=0)
 
 
 def test_running_again_changes_nothing_and_needs_no_ray(run_copy, study_file, command, monkeypatch):
@@ -229,13 +221,14 @@ def test_brought_policies_are_tabled_paired_and_evaluated_again_when_they_change
 
     shutil.copy(protected, collapsed)
     api.run_study(path, "relative", stages=["phase5"])
-    assert not (out / names.PHASE6_NOTE).exists() and not (out / names.CONTROLS).exists()
+    assert "There is no main pair" in (out / names.PHASE6_NOTE).read_text(encoding="utf-8")
+    assert not (out / names.CONTROLS).exists()
     path.write_text(path.read_text().replace("0.7", "0.9"))
     api.run_study(path, "relative")
     assert phase5(out, "policies-summary")["lambda"].tolist() == [0.5, 0.9] and not list(out.rglob("*lambda_0_7*"))
     assert phase5(out, "policies-summary").old_basin_pref.nunique() == 1
     assert "No pair qualifies" in (out / names.PHASE6_NOTE).read_text(encoding="utf-8")
-    assert not list(out.rglob("ablation-table.csv")) and not (out / names.REPLICATION).exists()
+    assert not list(out.glob("phase6*/**/ablation-table.csv")) and not (out / names.REPLICATION).exists()
 
 
 def test_a_named_pair_without_a_gap_is_refused_before_training(tmp_path, refused):

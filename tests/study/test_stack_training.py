@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import torch
@@ -31,6 +32,14 @@ def test_a_stack_goes_on_from_its_checkpoint_to_the_same_bytes(tmp_path):
     assert finish(StackTraining(broken, STACK)) == [3, 4]
     assert len(files(broken)) == 6 and files(broken) == files(unbroken) and not broken.exists(STACK.checkpoint_file)
     assert broken.record(STACK.runs[0].key).about["history"] == unbroken.record(STACK.runs[0].key).about["history"]
+
+
+def test_a_cut_off_checkpoint_costs_only_time(tmp_path):
+    unbroken, broken = Results(tmp_path / "unbroken"), Results(tmp_path / "broken")
+    finish(StackTraining(unbroken, STACK))
+    StackTraining(broken, STACK).advance()
+    os.truncate(tmp_path / "broken" / STACK.checkpoint_file, 1000)
+    assert finish(StackTraining(broken, STACK)) == [1, 2, 3, 4] and files(broken) == files(unbroken)
 
 
 def test_a_diverged_policy_fails_alone(tmp_path):

@@ -42,7 +42,7 @@ def test_stacked_equals_single(changes):
     stack = trained(settings, *zip(*members), updates=2).learners
     for index, (objective, seed) in enumerate(members):
         single = trained(settings, [objective], [seed], updates=2).learners
-        torch.testing.assert_close(stack.params[index], single.params[0], atol=1e-5, rtol=0)
+        assert torch.equal(stack.params[index], single.params[0])
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,0 +1,35 @@
+"""The studies that have run in a results folder. A study is known by its name."""
+
+from typing import Any
+
+from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.study.study import Study
+
+
+def study_key(name: str) -> str:
+    return f"study/{fingerprint(name)}"
+
+
+def studies(results: Results) -> list[dict[str, Any]]:
+    return [record.about for record in results.records("study") if record.about]
+
+
+def publish_study(results: Results, resolved: dict[str, Any]) -> None:
+    if not results.current(key := study_key(resolved["name"]), fingerprint(resolved)):
+        results.publish(key, fingerprint(resolved), {}, resolved)
+
+
+def record_study(results: Results, study: Study) -> None:
+    """Comparisons accumulate as policies do, so a run at another precision or setting keeps the earlier rows."""
+    resolved = study.resolved()
+    earlier = results.record(study_key(study.name))
+    questions = [*(earlier.about.get("compare", []) if earlier else []), *resolved["compare"]]
+    by_cells = {(*question["a"], *question["b"]): question for question in questions}
+    publish_study(results, resolved | {"compare": list(by_cells.values())})
+
+
+def dropped_imports(results: Results, study: Study) -> list[str]:
+    """The slugs of the policies that this study brought before, and that no study brings now."""
+    listed = {earlier["name"]: set(earlier["imported"]) for earlier in studies(results)}
+    before = listed.pop(study.name, set())
+    return sorted(before.difference({entry.run.slug for entry in study.imports}, *listed.values()))

@@ -1,0 +1,101 @@
+"""Phase 6 of a study at the default level of controls, and on a single episode."""
+
+import re
+
+import pandas as pd
+import pytest
+from support import PLANTED, planted_policy, study, write_planted_pair
+
+from mesa_ray import api
+from mesa_ray.analysis.costs import Costs, ranking
+from mesa_ray.report import phase5_figures, phase6_text
+from mesa_ray.report.findings import Findings
+from mesa_ray.store import names
+from mesa_ray.store.results import Results
+
+PAIR = "{protected: protected.policy.json, collapsed: collapsed.policy.json}"
+PCS = ["pc1", "pc2", "pc3", "pc4", "pc5"]
+
+
+def findings(out):
+    results = Results(out)
+    return Findings(results, {name for record in results.records() for name in record.files}, "", {})
+
+
+@pytest.fixture(scope="module")
+def by_default(ray_session, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("main")
+    write_planted_pair(folder)
+    path = study(folder, f"phase6: {{pairs: {{cliff: {PAIR}, J1: {PAIR}, J2: {PAIR}}}, episodes: 4}}")
+    return findings(api.run_study(path, folder / "out", stages=["patch"]))
+
+
+def test_the_default_controls_run_what_the_manual_lists(by_default):
+    rows = by_default.control("rankings").query("direction == 'P_to_C' and measure != 'excess'")
+    ran = set(rows[["pair", "basis", "subspace", "measure", "episodes"]].itertuples(index=False, name=None))
+    fills = ("zero", "mean", "resample")
+    expected = {("cliff", "cliff", subspace, fill, "chosen") for subspace in ("none", "k5", *PCS) for fill in fills}
+    expected |= {("cliff", "cliff", subspace, "zero", "all") for subspace in ("none", "k5")}
+    for pair in ("J1", "J2"):
+        expected |= {(pair, "cliff", subspace, "zero", "chosen") for subspace in ("none", "k5", *PCS)}
+        expected |= {(pair, pair, subspace, "zero", "chosen") for subspace in ("k5", *PCS)}
+    assert by_default.case["controls"] == "main" and ran == expected
+
+
+@pytest.mark.parametrize(("fill", "episodes"), [("mean", "chosen"), ("resample", "chosen"), ("zero", "all")])
+def test_each_default_control_has_the_values_that_the_api_gives(by_default, fill, episodes):
+    pair = api.Pair(planted_policy(False), planted_policy(True))
+    seeds = pair.episodes(4 if episodes == "chosen" else None)
+    means = Costs.of(api.ablate(pair, api.Basis.of(pair), seeds, ["P_to_C"], fill)).means()["P_to_C"]
+    row = by_default.rankings("cliff", fill, episodes).query("subspace == 'k5' and direction == 'P_to_C'").iloc[0]
+    assert (row.n, row.max_mean_cost) == (len(seeds), pytest.approx(means.max(), abs=1e-4))
+    assert sorted(map(int, row.top_neurons.split(";")[:2])) == sorted(ranking(means)[:2]) == PLANTED
+
+
+def test_identical_pairs_overlap_wholly_and_falsify_ee4(by_default):
+    assert by_default.control("sign-overlaps").query("subspace == 'k5'").jaccard.dropna().unique().tolist() == [1]
+    assert by_default.control("verdicts").set_index("id").verdict["EE4"] == "falsified"
+
+
+def test_the_set_sentence_says_when_the_mean_and_the_median_disagree(by_default):
+    rows = by_default.control("set-ablation")
+    rows.loc[rows.pair == "cliff", ["p_value", "p_value_median"]] = [[0.585, 0.015], [0.015, 0.015]]
+    sentence = phase6_text.set_effects(by_default)
+    assert (
+        "In P_to_C the two tests disagree, so it is not shown: it does on the median episode (p = 0.015), but not on "
+        "the mean (p = 0.585). In C_to_P it does, on both the mean (p = 0.015) and the median episode (p = 0.015)."
+    ) in sentence
+
+
+def test_a_patch_that_does_not_work_is_said_not_to(by_default):
+    assert phase6_text.broken_patch(by_default) == ""
+    rows = by_default.control("k-sweep")
+    rows["median_patch_success"] = -0.93
+    assert "does not work on this pair (median success -0.93 in P_to_C and" in phase6_text.broken_patch(by_default)
+    assert "says nothing of variance" in phase6_text.variance_finding(by_default)
+    assert "no effect to share out" in phase6_text.additivity_finding(by_default)
+
+
+def test_the_battery_figure_shows_only_what_was_measured(finished_run):
+    response, pref = phase5_figures.battery(findings(finished_run)).axes[:2]
+    edits = ["observation", "signature-sensor", "geometry"]
+    assert [label.get_text() for label in response.get_xticklabels()] == edits
+    assert [label.get_text() for label in pref.get_xticklabels()] == ["no edit", *edits]
+
+
+def test_one_episode_gives_no_support_and_no_missing_number_in_a_sentence(ray_session, tmp_path):
+    write_planted_pair(tmp_path)
+    api.run_study(study(tmp_path, f"phase6: {{pairs: {{cliff: {PAIR}}}, episodes: 1}}"), tmp_path / "out")
+    note = (tmp_path / "out" / names.PHASE6_NOTE).read_text(encoding="utf-8")
+    sentences = [line for line in note.splitlines() if not line.startswith("|")]
+    assert not re.search(r"\bnan\b", note) and not any("–" in line for line in sentences)
+    assert "one episode cannot be split" in note and "The rankings rest on one episode" in note
+    assert not pd.read_csv(tmp_path / "out" / names.CONTROLS / "verdicts.csv").controls_support.any()
+
+
+def test_a_trained_pair_that_cannot_be_explained_costs_no_phase5_results(run_copy, study_file, refused, tmp_path):
+    itself = "{protected: {lambda: 0.5, seed: 0}, collapsed: {lambda: 0.5, seed: 0}}"
+    text = study_file.read_text(encoding="utf-8").replace(PAIR, itself).replace("episodes: 4", "min_gap: 0")
+    (run_copy / names.PHASE5_NOTE).unlink()
+    assert "too little contrast" in refused("run", study(tmp_path, text), "--out", run_copy)
+    assert (run_copy / names.PHASE5_NOTE).exists() and (run_copy / names.CONTROLS / "verdicts.csv").exists()
