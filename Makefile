@@ -25,7 +25,7 @@ wheel-check: .venv/installed-dev
 # The tests with every dependency at its lower bound.
 test-oldest:
 	$(PYTHON) -m venv build/oldest
-	sed -n 's/^    "\([a-z][^[>]*\)[^>]*>=\(.*\)",$$/\1==\2/p' pyproject.toml > build/oldest.txt
+	sed -n 's/^    "\([a-z][^[>]*\)[^>]*>=\([^,"]*\).*",$$/\1==\2/p' pyproject.toml > build/oldest.txt
 	build/oldest/bin/python -m pip install --quiet --constraint build/oldest.txt --editable '.[dev]'
 	build/oldest/bin/python -m pytest
 

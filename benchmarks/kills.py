@@ -20,7 +20,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1] / "cluster"))
 from local_cluster import LocalCluster, free_port, local_cluster
 
-from mesa_ray.distributed.connection import environment
+from mesa_ray.environment import environment
 
 STAGES = ("Training", "Evaluating", "Ablating", "Patching by layer, K and set", "Writing tables", "Writing the report")
 VICTIMS = ("driver", "worker", "node")

@@ -22,6 +22,7 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 def train(a: argparse.Namespace) -> float:
     """Seconds for one policy's whole training."""
+    from mesa_ray.training.acceleration import Acceleration
     from mesa_ray.training.objectives import Objective
     from mesa_ray.training.ppo import Trainer
     from mesa_ray.training.settings import Settings
@@ -30,7 +31,9 @@ def train(a: argparse.Namespace) -> float:
         Settings.for_tier(a.tier, precision=a.precision),
         [i % (a.seeds or a.policies) for i in range(a.policies)],
     )
-    trainer = Trainer(settings, [Objective(0.5)] * a.policies, seeds, device=a.device, compiled=not a.eager)
+    trainer = Trainer(
+        settings, [Objective(0.5)] * a.policies, seeds, None, a.device, Acceleration(not a.eager), tf32=True
+    )
     seconds(trainer.update, 2 if a.device == "cuda" else 1)  # The first compiles, and on a GPU the second is recorded.
     return seconds(trainer.update, a.updates) * settings.updates / a.policies
 

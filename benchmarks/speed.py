@@ -17,6 +17,7 @@ from measure import Command, Measured, measure
 
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.files import policy_json
+from mesa_ray.stages.machine import probe_gpu
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width
 
@@ -90,7 +91,7 @@ class Bench:
 
 
 def _tier(bench: Bench, tier: str, table_width: int) -> Iterator[Row]:
-    widest = stack_width(Settings.for_tier(tier), bench.on_gpu)
+    widest = stack_width(Settings.for_tier(tier), probe_gpu().free_bytes if bench.on_gpu else None)
     if bench.on_gpu:
         for precision in ("fp32", "bf16"):
             yield bench.training(tier, table_width, precision=precision)

@@ -17,6 +17,12 @@ docker:
   image: YOUR_REGISTRY/mesa-ray:0.2.0
   container_name: mesa-ray
   run_options: [--env=RAY_AUTH_MODE=token, --env=RAY_AUTH_TOKEN_PATH=/etc/ray/auth_token]
+  # With this, `--device auto` asks for the GPU group while it is at zero. Remove it along with that group.
+  head_run_options: [--env=MESA_RAY_CAN_START_GPUS=1]
+
+# On each node, before its image is pulled.
+initialization_commands:
+  - aws ecr get-login-password --region us-west-2 | docker login --username AWS --password-stdin YOUR_REGISTRY
 
 # Made by `ray get-auth-token --generate`.
 file_mounts:
@@ -28,21 +34,28 @@ available_node_types:
     resources: {CPU: 0}
     node_config: &node
       InstanceType: m7i.xlarge
+      # It needs Docker, NVIDIA's container toolkit, and a driver from 580 up; Ray's default image has an older one:
+      # aws ssm get-parameter --query Parameter.Value \
+      #   --name /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: YOUR_AMI
       # The group should admit traffic from itself, and SSH from where the launcher runs.
       SecurityGroupIds: [YOUR_SECURITY_GROUP]
-      IamInstanceProfile: {Arn: YOUR_PROFILE_WITH_ACCESS_TO_THE_BUCKET}
+      # This takes the place of Ray's own role, so it must start nodes too: aws-head-policy.json and aws-worker-policy.json.
+      IamInstanceProfile: {Name: mesa-ray-head}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
   cpu:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 16}
-    node_config: {<<: *node, InstanceType: c7a.4xlarge}
+    node_config: {<<: *node, InstanceType: c7a.4xlarge, IamInstanceProfile: {Name: mesa-ray-worker}}
   gpu:
     min_workers: 0
     max_workers: 4
     resources: {CPU: 8, GPU: 1}
-    node_config: {<<: *node, InstanceType: g6.2xlarge}
+    node_config: {<<: *node, InstanceType: g6.2xlarge, IamInstanceProfile: {Name: mesa-ray-worker}}
+    docker:
+      worker_run_options: [--gpus=all, --env=NVIDIA_VISIBLE_DEVICES=all, "--env=NVIDIA_DRIVER_CAPABILITIES=compute,utility"]
 
 # The image has everything.
 setup_commands: []

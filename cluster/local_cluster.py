@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from mesa_ray.distributed.connection import LOOPBACK, private_settings
+from mesa_ray.distributed.private import LOOPBACK, private_settings
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 

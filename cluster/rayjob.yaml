@@ -20,6 +20,9 @@ spec:
           containers:
             - name: ray
               image: &image YOUR_REGISTRY/mesa-ray:0.2.0
+              env:
+                # With this, `--device auto` asks for the GPU group while it is at zero. Remove it along with that group.
+                - {name: MESA_RAY_CAN_START_GPUS, value: "1"}
               envFrom: &credentials
                 - secretRef: {name: mesa-ray-storage}
               resources:

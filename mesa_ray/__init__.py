@@ -11,5 +11,6 @@ if find_spec("gymnasium"):
     register(
         "ShadowField-v0",
         entry_point="mesa_ray.world.env:ShadowFieldEnv",
+        max_episode_steps=200,  # `world.rules.HORIZON`, whose import would bring torch
         vector_entry_point="mesa_ray.world.env:ShadowFieldVectorEnv",
     )

@@ -8,7 +8,8 @@ from support import TINY_STUDY, write_planted_pair
 
 from mesa_ray import api
 from mesa_ray.cli import main
-from mesa_ray.distributed.connection import LOOPBACK, connect
+from mesa_ray.distributed.connection import connect
+from mesa_ray.distributed.private import LOOPBACK
 
 os.environ.update(LOOPBACK)
 os.environ.pop("RAY_ADDRESS", None)

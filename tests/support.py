@@ -11,6 +11,8 @@ import torch
 
 from mesa_ray.policy.files import policy_json
 from mesa_ray.policy.network import Layer, Policy
+from mesa_ray.report.findings import Findings
+from mesa_ray.store.results import Results
 from mesa_ray.training.settings import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -72,6 +74,11 @@ def lit(neurons, value=1.0, width=256):
 def study(folder, text, name="study"):
     (path := folder / f"{name}.yaml").write_text(text, encoding="utf-8")
     return path
+
+
+def findings(out):
+    results = Results(out)
+    return Findings(results, {name for record in results.records() for name in record.files}, "", {})
 
 
 def manifest(out):

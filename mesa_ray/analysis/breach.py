@@ -140,7 +140,10 @@ def breach_threshold(policies: pd.DataFrame) -> dict[str, Any]:
     settled = False
     if seeds_at.min() >= MIN_FOR_INTERVAL:
         interval = breach_interval(lambdas, prefs)
-        settled = bool((np.searchsorted(lambdas, interval) == above).all())
+        thin_and_breached = (everyone.loc[:, ~counted].mean() > BREACH_LEVEL) & (
+            everyone.columns[~counted] < interval[0]
+        )
+        settled = bool((np.searchsorted(lambdas, interval) == above).all() and not thin_and_breached.any())
         if len(resampled := _resampled_breaches(lambdas, prefs)):
             never = np.isinf(resampled).mean()
             at_first = (resampled == lambdas[0]).mean()

@@ -176,6 +176,8 @@ def comparisons(policies: pd.DataFrame, questions: Sequence[Mapping[str, Any]]) 
     for question in questions:
         a, b = (policies[(policies[CELL_KEY] == question[side]).all(axis=1)].set_index("seed") for side in "ab")
         seeds = a.index.intersection(b.index)
+        if seeds.empty:
+            continue
         names = {f"{side}_{key}": value for side in "ab" for key, value in zip(CELL_KEY, question[side])}
         for figure in FIGURES[:6]:
             first, second = a[figure].loc[seeds], b[figure].loc[seeds]

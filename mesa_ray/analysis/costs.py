@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.analysis import intervals
+from mesa_ray.errors import UserError
 from mesa_ray.patching.pair import LONG_DIRECTIONS
 
 Means = Mapping[str, np.ndarray]  # direction -> [..., W]
@@ -73,6 +74,19 @@ def jaccard(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of two masks; missing where both are empty."""
     with np.errstate(invalid="ignore"):
         return (a & b).sum(-1) / (a | b).sum(-1)
+
+
+def check_whole(table: pd.DataFrame) -> None:
+    """Refuses a table that `Costs.of` would misread: one that was filtered, joined or renamed."""
+    keys = ["direction", "seed", "neuron_idx"]
+    needed = [*keys, "ablation_cost", "baseline_patch_success", "ablated_patch_success"]
+    if not isinstance(table, pd.DataFrame) or not set(needed) <= set(table) or table.empty:
+        raise UserError(f"table is no ablation table; allowed: rows with the columns {', '.join(needed)}")
+    if others := set(table.direction) - set(LONG_DIRECTIONS.values()):
+        raise UserError(f"table has the direction {others.pop()!r}; allowed: {', '.join(LONG_DIRECTIONS.values())}")
+    expected = table.direction.nunique() * table.seed.nunique() * (table.neuron_idx.max() + 1)
+    if table.duplicated(keys).any() or len(table) != expected:
+        raise UserError("table repeats or lacks rows; allowed: one for each direction, episode and neuron from 0 up")
 
 
 def aggregate(table: pd.DataFrame) -> pd.DataFrame:

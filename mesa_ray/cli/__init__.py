@@ -1,31 +1,70 @@
 """The `mesa-ray` command: arguments in, a short summary out."""
 
 import io
+import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from types import FrameType
 
 from mesa_ray.cli.arguments import build_parser
-from mesa_ray.errors import UserError
+from mesa_ray.errors import OutputClosed, Terminated, UserError
+
+_BY_SIGNAL = 128  # A shell reports the end by a signal as this plus its number.
+_SIGPIPE = 13
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """A scheduler's SIGTERM, or a terminal that closes, unwinds a run as Ctrl-C does."""
+
+    def terminate(number: int, frame: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_IGN)  # It often comes twice, and the second must not cut the clean-up short.
+        raise Terminated(number)
+
+    # A shell starts a background job with SIGINT ignored, and `nohup` rightly ignores SIGHUP.
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: terminate}
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        handlers[signal.SIGHUP] = terminate
+    with ExitStack() as undo:
+        for number, handler in handlers.items() if threading.current_thread() is threading.main_thread() else ():
+            undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
+
+
+def _run(argv: Sequence[str] | None) -> None:
+    try:
+        arguments = build_parser().parse_args(argv)
+    finally:
+        sys.stdout.flush()  # After --help, a closed pipe would otherwise show only as Python exits.
+    # Imported only now, so that --help and a wrong flag need not wait for torch.
+    from mesa_ray.numerics import standard_modes
+
+    module, function = arguments.handler.split(".")
+    with standard_modes():
+        getattr(import_module(f"{__name__}.{module}"), function)(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A piped Windows console would otherwise fail on λ.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with it ignored.
     try:
-        arguments = build_parser().parse_args(argv)
-        # Imported only now, so that --help and a wrong flag need not wait for torch.
-        module, function = arguments.handler.split(".")
-        getattr(import_module(f"{__name__}.{module}"), function)(arguments)
+        with _stoppable(), warnings.catch_warnings():
+            # Under PYTHONWARNINGS=error, a library's deprecation would end the run.
+            warnings.filters[:] = [rule for rule in warnings.filters if rule[0] != "error"]  # type: ignore[index]
+            _run(argv)
+    except (OutputClosed, BrokenPipeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more as it exits.
+        return _BY_SIGNAL + _SIGPIPE
     except (UserError, OSError) as error:  # A library that writes its own logs can meet a full disk too.
         print(f"mesa-ray: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("mesa-ray: stopped. What finished is kept; run the same command to resume.", file=sys.stderr)
-        return 130
+        return _BY_SIGNAL + (stop.signal_number if isinstance(stop, Terminated) else signal.SIGINT)
     return 0

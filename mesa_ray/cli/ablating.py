@@ -11,6 +11,7 @@ from mesa_ray.analysis.support import WORKING_PATCH
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import Subject
 from mesa_ray.cli.signs import say_verdicts
+from mesa_ray.output import say
 from mesa_ray.patching.basis import Basis
 from mesa_ray.patching.experiments import patch_table
 from mesa_ray.patching.pair import DIRECTIONS
@@ -20,7 +21,7 @@ from mesa_ray.stages.cases import contrasting_episodes
 from mesa_ray.store.formats import table_files
 from mesa_ray.store.results import fingerprint
 from mesa_ray.study.session import Hardware, open_results, session
-from mesa_ray.study.terminal import say, show
+from mesa_ray.study.terminal import show
 
 _AXIS_T_SUMMARY = "reports/pc-partition-summary.json"
 # Both write `controls/` and the basis, so in one folder they are one experiment.
@@ -47,7 +48,7 @@ def zero_ablation(a: Namespace) -> None:
 
 
 def axis_t(a: Namespace) -> None:
-    _ablate(a, [name for name, pc in PC_SUBSPACES.items() if pc in a.pcs])
+    _ablate(a, [name for name, pc in PC_SUBSPACES.items() if a.pcs is None or pc in a.pcs])
 
 
 def _ablate(a: Namespace, wanted: list[str]) -> None:

@@ -62,7 +62,9 @@ def _hardware(parser: argparse.ArgumentParser, device: bool = True, ray: bool = 
 
 
 def _precision(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--precision", **_choice("fp32", "bf16"), help="of training; default: fp32")
+    parser.add_argument(
+        "--precision", **_choice("fp32", "bf16"), help="of training; default: fp32, with TF32 products on a GPU"
+    )
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +74,11 @@ def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="a folder or a URI; default: results/<study>")
     parser.add_argument("--seeds", type=_number(int, 1, 20_000), metavar="N", help="train seeds 0 to N - 1")
     parser.add_argument(
-        "--stages", nargs="+", metavar="STAGE", help="train, evaluate, patch, zoo, report; or phase5, phase6"
+        "--stages",
+        nargs="+",
+        action="extend",
+        metavar="STAGE",
+        help="train, evaluate, patch, zoo, report; or phase5, phase6",
     )
     _precision(parser)
     _hardware(parser)
@@ -82,6 +88,12 @@ def _run(parser: argparse.ArgumentParser) -> None:
 def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="DIR", help="the --out folder of a run")
     _hardware(parser, device=False)
+
+
+def _doctor(parser: argparse.ArgumentParser) -> None:
+    _precision(parser)
+    _hardware(parser, ray=False)
+    parser.add_argument("--address", help="a Ray cluster to examine; default: RAY_ADDRESS, else this machine")
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
@@ -172,7 +184,7 @@ def _pair(parser: argparse.ArgumentParser, basis: bool = True, ranks: bool = Tru
 def _axis_t(parser: argparse.ArgumentParser) -> None:
     _pair(parser, ray=True)
     parser.add_argument(
-        "--pcs", nargs="+", type=_number(int, 1, 5), default=[1, 2, 3, 4, 5], metavar="PC", help="default: 1 2 3 4 5"
+        "--pcs", nargs="+", action="extend", type=_number(int, 1, 5), metavar="PC", help="default: 1 2 3 4 5"
     )
 
 
@@ -189,7 +201,12 @@ def _transfer(parser: argparse.ArgumentParser) -> None:
 
 def _axis_u(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--tables", nargs="+", required=True, metavar="PAIR=CSV", help="ablation tables: cliff, and J1 and J2 for EE4"
+        "--tables",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="PAIR=CSV",
+        help="ablation tables: cliff, and J1 and J2 for EE4",
     )
     parser.add_argument(
         "--threshold", type=_number(float, 0, above=True), default=0.01, help="of a neuron's sign; default: 0.01"
@@ -206,6 +223,7 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None], 
         _report,
         "results/small",
     ),
+    "doctor": ("doctor.doctor", "Print what a run would use, and check its GPU.", _doctor, "--device cpu"),
     "train": (
         "training.train",
         "Train one policy.",

@@ -11,14 +11,14 @@ from mesa_ray.errors import UserError
 from mesa_ray.evaluation.interventions import UNSEEN_CHANNELS, intervention_response
 from mesa_ray.evaluation.probes import probe_degradation, probe_trials
 from mesa_ray.evaluation.runner import ORACLE
+from mesa_ray.output import say
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.stages.evaluate import DEGRADATION, RESPONSE, TRIALS, labelled_files
-from mesa_ray.stages.machine import use_one_thread
 from mesa_ray.store import names
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.session import open_results
-from mesa_ray.study.terminal import say, show
+from mesa_ray.study.terminal import show
 from mesa_ray.world.seeds import SLATE
 
 
@@ -33,7 +33,6 @@ class _Evaluation:
     @classmethod
     def of(cls, a: Namespace, tables: list[str]) -> "_Evaluation":
         """Refuses if those tables would replace others."""
-        use_one_thread()
         policies = ORACLE if a.policy.lower() == "oracle" else [load_policy(a.policy)]
         label = a.policy_label or (policies[0].name if policies else "Oracle")
         key, results = f"{a.command}/{names.file_label(label)}", open_results(a.out)

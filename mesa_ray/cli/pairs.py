@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.patching.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
 from mesa_ray.patching.pair import DIRECTIONS, Pair, check_roles
 from mesa_ray.policy.bundled import NOTICE, PAIRS, bundled_policy
 from mesa_ray.policy.files import load_policy
 from mesa_ray.stages.ablation_files import origin
-from mesa_ray.stages.machine import use_one_thread
 from mesa_ray.stages.workbench import PairSource, PolicySource
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results
-from mesa_ray.study.terminal import say
 
 # Where the original study's own commands leave its λ 0.95 and 0.97 policies.
 _FOLDER = "results/mesa/phase2-matched-capacity"
@@ -46,7 +45,6 @@ class Subject:
 
     @classmethod
     def of(cls, a: Namespace, device: str = "cpu") -> "Subject":
-        use_one_thread()
         files, directions = (a.protected, a.collapsed), DIRECTIONS if a.direction == "both" else (a.direction,)
         if a.pair and any(files):
             raise UserError("--pair does not go with --protected or --collapsed; allowed: a bundled pair, or two files")
@@ -64,11 +62,13 @@ class Subject:
         """With the name of the pair that it comes from, or `given`."""
         if a.basis not in (None, "own"):
             given = Basis.from_bytes(read_input(a.basis, MAX_BASIS_BYTES), a.basis)
-            return "given", given.fitted_to(self.pair, a.layer, a.basis).first(components)
+            return "given", given.fitted_to(self.pair, a.layer, a.basis).at_most(components)
         if a.basis == "own" or (lender is None and self.name == "cliff"):
-            return self.name, Basis.of(self.pair, a.layer, components)
+            return self.name, Basis.widest(self.pair, a.layer, components)
         lender = lender or bundled_pair("cliff", self.pair.device)
-        return "cliff", Basis.of(lender, a.layer, components).fitted_to(self.pair, source=f"the basis of {lender.name}")
+        return "cliff", Basis.widest(lender, a.layer, components).fitted_to(
+            self.pair, source=f"the basis of {lender.name}"
+        )
 
     def source(self, results: Results) -> PairSource:
         policies = self.pair.protected, self.pair.collapsed

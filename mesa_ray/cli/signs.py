@@ -9,6 +9,7 @@ from mesa_ray.analysis.axis_u import HELD_OUT, MAIN, THRESHOLD
 from mesa_ray.analysis.support import rules
 from mesa_ray.cli.outputs import Summary, check_only_adds
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.patching.pair import DIRECTIONS, LONG_DIRECTIONS
 from mesa_ray.policy.bundled import NOTICE
 from mesa_ray.report.text import percent
@@ -16,7 +17,6 @@ from mesa_ray.stages.ablation_files import BUNDLED_README, axis_u_files
 from mesa_ray.store.inputs import user_path
 from mesa_ray.store.results import fingerprint, sha256
 from mesa_ray.study.session import open_results
-from mesa_ray.study.terminal import say
 
 
 def _named_paths(entries: list[str]) -> dict[str, str]:

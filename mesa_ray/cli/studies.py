@@ -8,7 +8,11 @@ from mesa_ray.study.session import Hardware
 
 
 def run(a: Namespace) -> None:
-    stages = a.stages and [stage.lower() for listed in a.stages for stage in listed.split(",") if stage]
+    stages = (
+        None
+        if a.stages is None
+        else [stage.strip().lower() for listed in a.stages for stage in listed.split(",") if stage]
+    )
     options = {name: getattr(a, name) for name in ("seeds", "device", "precision", "address", "cpus", "dry_run")}
     api.run_study(a.config, a.out, stages=stages, **options)
 

@@ -10,18 +10,24 @@ from mesa_ray.analysis.sweeps import set_summary, success_summary
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import Subject, bundled_pair
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.patching import experiments
 from mesa_ray.patching.basis import Basis
 from mesa_ray.patching.pair import DIRECTIONS, Pair, check_comparable, choose_episodes
 from mesa_ray.policy.files import load_policy
 from mesa_ray.stages.ablation_files import summarised
 from mesa_ray.stages.cases import contrasting_episodes
+from mesa_ray.stages.gpu_check import ready_for_patching
 from mesa_ray.stages.machine import resolve_device
 from mesa_ray.stages.sweeps import set_episodes
 from mesa_ray.store.formats import table_files
 from mesa_ray.store.results import fingerprint
 from mesa_ray.study.session import open_results
-from mesa_ray.study.terminal import say, show
+from mesa_ray.study.terminal import show
+
+
+def _device(a: Namespace) -> str:
+    return ready_for_patching(resolve_device(a.device))
 
 
 def _aspects(summary: Summary) -> dict[str, Any]:
@@ -59,14 +65,14 @@ def _publish(a: Namespace, about: dict[str, Any], episodes: pd.DataFrame, summar
 
 
 def layer_patch(a: Namespace) -> None:
-    subject = Subject.of(a, resolve_device(a.device))
+    subject = Subject.of(a, _device(a))
     seeds, about = subject.pair.episodes(None, a.min_gap), _checked(a, subject)
     episodes = pd.concat([experiments.layer_sweep(subject.pair, direction, seeds) for direction in subject.directions])
     _publish(a, about, episodes, success_summary(episodes, ["layer"]))
 
 
 def k_sweep(a: Namespace) -> None:
-    subject = Subject.of(a, resolve_device(a.device))
+    subject = Subject.of(a, _device(a))
     seeds, (_, basis) = subject.pair.episodes(None, a.min_gap), subject.basis(a, experiments.MAX_RANK)
     about = _checked(a, subject, basis)
     episodes = pd.concat(
@@ -92,11 +98,11 @@ def _sets(a: Namespace, subject: Subject, lender: Pair | None) -> None:
 
 
 def set_ablation(a: Namespace) -> None:
-    _sets(a, Subject.of(a, resolve_device(a.device)), None)
+    _sets(a, Subject.of(a, _device(a)), None)
 
 
 def set_transfer(a: Namespace) -> None:
-    subject = Subject.of(a, device := resolve_device(a.device))
+    subject = Subject.of(a, device := _device(a))
     if not a.source and not subject.bundled:
         raise UserError(
             "set-transfer to your own pair needs --from PROTECTED COLLAPSED, the pair whose set it carries over"

@@ -5,9 +5,10 @@ from dataclasses import fields, replace
 
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.scores import slate_scores
-from mesa_ray.policy.files import MAX_POLICY_BYTES
+from mesa_ray.output import say
 from mesa_ray.policy.network import PolicyStack
-from mesa_ray.stages.machine import resolve_device, use_one_thread
+from mesa_ray.policy.torch_files import MAX_POLICY_BYTES
+from mesa_ray.stages.machine import resolve_device
 from mesa_ray.stages.policy_files import adopt_policy, restore_policy_files
 from mesa_ray.stages.runs import Run, Source, finished
 from mesa_ray.stages.train import Stack, StackTraining, check_source
@@ -15,7 +16,6 @@ from mesa_ray.stages.workbench import PolicySource
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results, sha256
 from mesa_ray.study.session import open_results
-from mesa_ray.study.terminal import say
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import compiling_pays
 from mesa_ray.training.variants import variant_objective
@@ -46,8 +46,8 @@ def _train(results: Results, stack: Stack, device: str, show_progress: bool) -> 
     training = StackTraining(results, stack, device)
     while True:
         progress = training.advance()
-        if progress.notice:
-            say(progress.notice)
+        for notice in progress.notices:
+            say(notice)
         if show_progress:
             figures = "".join(f"  {name} {values[0]:.3f}" for name, values in progress.metrics.items())
             say(f"update {progress.updates_done}/{stack.runs[0].settings.updates}{figures}")
@@ -58,19 +58,18 @@ def _train(results: Results, stack: Stack, device: str, show_progress: bool) -> 
 def train(a: Namespace) -> None:
     results, device = open_results(a.out), resolve_device(a.device)
     run = _run(a, results)
-    use_one_thread()
+    stack = Stack([run], compiling_pays(run.settings), tf32=a.precision != "fp32")
     if (record := results.record(run.key)) and record.damaged:
         adopt_policy(results, run)
-    if record := finished(results, run, "give this one its own --run-label"):
+    elif record:
         restore_policy_files(results, record)
+    if record := finished(results, run, "give this one its own --run-label"):
         say(f"{run.slug} is already trained with these settings.")
         if not record.about["failure"] and results.is_vacant(run.checkpoint_file):
             say("Its checkpoint is gone, and is made again. The policy file stays as it is.")
-            _train(
-                results, Stack([run], record.about.get("compiled", compiling_pays(run.settings))), device, a.progress
-            )
+            _train(results, replace(stack, compiled=record.about.get("compiled", stack.compiled)), device, a.progress)
     else:
-        _train(results, Stack([run], compiling_pays(run.settings)), device, a.progress)
+        _train(results, stack, device, a.progress)
 
     record = results.record(run.key)
     assert record

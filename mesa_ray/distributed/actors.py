@@ -8,7 +8,9 @@ import ray
 
 from mesa_ray.distributed.resources import Cluster, worker_request
 from mesa_ray.errors import UserError
-from mesa_ray.stages.machine import resolve_device, use_one_thread
+from mesa_ray.numerics import standard_modes
+from mesa_ray.stages.gpu_check import ready_for_patching
+from mesa_ray.stages.machine import resolve_device
 from mesa_ray.stages.workbench import Job, Workbench
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
@@ -16,17 +18,18 @@ from mesa_ray.store.results import Results
 GPU_SHARE = 0.25  # Launching small kernels leaves a GPU mostly idle, so several actors share one.
 MAX_ACTORS = 128
 MAX_ATTEMPTS = 5
+JOBS_WORTH_A_NEW_WORKER = 4
 
 
 @ray.remote
 class PairActor:
     def prepare(self, results: Results, token: str, device: str) -> None:
         check_shared(results, token)
-        use_one_thread()
-        self._bench = Workbench(results, resolve_device(device))
+        self._bench = Workbench(results, ready_for_patching(resolve_device(device)))
 
     def run(self, job: Job) -> None:
-        job.run(self._bench)
+        with standard_modes():
+            job.run(self._bench)
 
 
 class ActorPool:
@@ -35,7 +38,7 @@ class ActorPool:
     def __init__(self, cluster: Cluster, results: Results, token: str, device: str, on_gpu: bool) -> None:
         self.on_gpu = on_gpu
         self._cluster, self._request = cluster, worker_request(GPU_SHARE * self.on_gpu)
-        self._arguments = results, token, device if self.on_gpu else "cpu"
+        self._arguments = results, token, device
         self._idle: list[Any] = []
         self._busy: dict[ray.ObjectRef, tuple[Any, int | None]] = {}  # the job's number, or None while it starts
 
@@ -44,7 +47,9 @@ class ActorPool:
         while left:
             # An actor gets work only once it is up, so one that cannot be placed yet holds nothing back.
             self._cluster.check(self._request)
-            wanted = min(max(self._cluster.slots(self._request), 1), left, MAX_ACTORS)
+            # Those that cannot be placed are also the demand that an autoscaler acts on.
+            demand = -(-left // JOBS_WORTH_A_NEW_WORKER) if self._cluster.can_grow else 1
+            wanted = min(max(self._cluster.slots(self._request), demand), left, MAX_ACTORS)
             for _ in range(wanted - len(self._idle) - len(self._busy)):
                 actor = PairActor.options(num_cpus=1, num_gpus=self._request.get("GPU", 0)).remote()  # type: ignore[attr-defined]
                 self._busy[actor.prepare.remote(*self._arguments)] = actor, None
@@ -66,6 +71,13 @@ class ActorPool:
                     raise UserError("workers keep dying, perhaps for lack of memory; try fewer with --cpus")
                 if number is not None:
                     waiting.appendleft(number)
+        if self._cluster.can_grow:
+            self._withdraw_demand()
+
+    def _withdraw_demand(self) -> None:
+        for actor, _ in self._busy.values():
+            ray.kill(actor)
+        self._busy = {}
 
     @staticmethod
     def _survived(reply: ray.ObjectRef) -> bool:

@@ -1,134 +1,144 @@
-"""Starting a private Ray that stays on loopback, or joining a cluster."""
+"""Reaching Ray: the one that this process already has, a cluster at an address, or a private one."""
 
 import logging
 import os
-import site
+import socket
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
-
 import mesa_ray
-from mesa_ray.errors import UserError
+from mesa_ray.distributed.private import LOOPBACK, foreign_settings, private_ray
+from mesa_ray.distributed.process_state import callers_state_kept, hands_off
+from mesa_ray.environment import environment
+from mesa_ray.errors import UserError, first_line
+from mesa_ray.output import say
 
 if TYPE_CHECKING:
     from mesa_ray.distributed.resources import Cluster
 
-# Without these Ray asks a public DNS address for its own IP, and cloud metadata services what it runs on.
-LOOPBACK = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",
-}
-_HOME_VARIABLES = ("HOME", "USERPROFILE")
-_LONGEST_TEMP_PATH = 30  # Ray adds about 70 characters, and a socket's path may have 103 on macOS.
+LOCAL = "local"
+_ANSWER_SECONDS = 10  # Ray itself would try a dead address for a quarter of an hour.
 
 
 def under_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
-def local_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+def wanted_address(address: str | None) -> str:
+    return address or os.environ.get("RAY_ADDRESS", "").strip() or LOCAL
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def stays_on_this_machine(address: str | None) -> bool:
+    if _is_connected():
+        from ray._private.worker import global_worker
+
+        return bool(global_worker.node and global_worker.node.is_head())  # This process started it.
+    return wanted_address(address) == LOCAL
+
+
+def _without_proxy(address: str) -> dict[str, str]:
+    """Ray's processes talk to each other over HTTP and gRPC, and both obey the proxy variables."""
+    hosts = ["127.0.0.1", "localhost", "::1", address.rpartition(":")[0]]
+    listed = [os.environ.get(name, "") for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy")]
+    value = "*" if "*" in listed else ",".join(dict.fromkeys(filter(None, [*listed, *hosts])))
+    return dict.fromkeys(("no_proxy", "NO_PROXY", "no_grpc_proxy"), value)
 
 
 @contextmanager
-def environment(settings: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
-@contextmanager
-def private_settings() -> Iterator[dict[str, str]]:
-    """The environment for Ray's own processes on a machine that should talk to no other."""
-    token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", Path.home() / ".ray" / "auth_token"))
-    with tempfile.TemporaryDirectory(prefix="mesa-ray-") as home:
-        # With this file in its home, Ray takes itself for a launched cluster and probes no metadata service.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        settings = LOOPBACK | dict.fromkeys(_HOME_VARIABLES, home)
-        settings |= {"RAY_AUTH_TOKEN_PATH": str(token), "PYTHONUSERBASE": site.getuserbase()}
-        if (
-            os.name == "posix"
-            and max(len(tempfile.gettempdir()), len(os.environ.get("RAY_TMPDIR", ""))) > _LONGEST_TEMP_PATH
-        ):
-            settings |= {"RAY_TMPDIR": "/tmp", "TMPDIR": "/tmp"}
-        yield settings
-
-
-@contextmanager
-def connect(address: str | None = None, cpus: int | None = None, dashboard: bool = False) -> Iterator["Cluster"]:
-    """Uses the Ray that this process already has, else the cluster at the address, else a private one."""
-    address = address or os.environ.get("RAY_ADDRESS") or "local"
-    stays_here = address == "local" or address.startswith(("127.", "localhost:"))
-    with environment(LOOPBACK if stays_here else {}):
-        import ray
-
-        from mesa_ray.distributed.resources import Cluster
-
-        if ray.is_initialized():
-            yield Cluster(can_grow=address != "local")
+def connect(
+    address: str | None = None, cpus: int | None = None, dashboard: bool = False, gpus: int = 0
+) -> Iterator["Cluster"]:
+    """`cpus`, `dashboard` and `gpus` are for a private Ray."""
+    with callers_state_kept(), ExitStack() as stack:
+        if _is_connected():
+            yield _existing(address, cpus)
             return
-        try:
-            if address == "local":
-                with private_settings() as settings:
-                    yield Cluster(can_grow=False, dashboard=_start(settings, cpus, dashboard))
+        target = wanted_address(address)
+        if target == LOCAL:
+            stack.enter_context(environment(foreign_settings()))
+        if target == LOCAL or target.startswith(("127.", "localhost:")):
+            stack.enter_context(environment(LOOPBACK))
+        stack.enter_context(environment(_without_proxy(target)))
+        with hands_off():
+            import ray
+
+            from mesa_ray.distributed.resources import Cluster
+
+            if target == LOCAL:
+                cluster = Cluster(can_grow=False, dashboard=stack.enter_context(private_ray(cpus, gpus, dashboard)))
+                stack.callback(ray.shutdown)
+                if dashboard and not cluster.dashboard:
+                    say("Ray's dashboard did not start. The run goes on without it.")
             else:
-                yield Cluster(can_grow=True, dashboard=_join(address))
-        finally:
-            ray.shutdown()
+                stack.callback(ray.shutdown)
+                cluster = Cluster(can_grow=True, dashboard=_join(target, "--address" if address else "RAY_ADDRESS"))
+        yield cluster
 
 
-def _start(settings: dict[str, str], cpus: int | None, dashboard: bool) -> str | None:
-    import ray
-    import torch
-    from ray._private import ray_constants, utils
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-
-    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before LOOPBACK was set
-    ensure_token_if_auth_enabled()  # while the home is still the user's, where the dashboard's login looks for it
-    real_home = dict.fromkeys(_HOME_VARIABLES, str(Path.home()))
-    with environment(settings):
-        context = ray.init(
-            address="local",
-            num_cpus=cpus or min(local_cores(), max(int(utils.get_num_cpus()), 1)),
-            num_gpus=torch.cuda.device_count(),  # Ray would count an Apple GPU, which has no CUDA.
-            include_dashboard=dashboard,
-            dashboard_host="127.0.0.1",
-            object_store_memory=2**28,  # Results go through the results folder, not through Ray.
-            runtime_env={"env_vars": real_home},
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
-    return context.dashboard_url or None
-
-
-def _join(address: str) -> str | None:
+def _existing(address: str | None, cpus: int | None) -> "Cluster":
     import ray
 
+    from mesa_ray.distributed.resources import Cluster
+
+    is_own, in_use = stays_on_this_machine(None), ray.get_runtime_context().gcs_address
+    remedy = "leave it out, or call ray.shutdown() first"
+    if address not in (None, "auto", in_use) and not (address == LOCAL and is_own):
+        raise UserError(f"address is {address}, but this process is already connected to the Ray at {in_use}; {remedy}")
+    if cpus not in (None, ray.cluster_resources().get("CPU")):
+        raise UserError(f"cpus is {cpus}, but this process is already connected to a Ray with another number; {remedy}")
+    return Cluster(can_grow=not is_own, outlives_the_run=True)
+
+
+def _check_answers(address: str) -> None:
+    """Raises unless something there speaks HTTP/2, as Ray's head does: such a server sends its settings first."""
+    host, _, port = address.rpartition(":")
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    while True:
+        try:
+            with socket.create_connection((host.strip("[]"), int(port)), _ANSWER_SECONDS) as connection:
+                connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+                if os.environ.get("RAY_USE_TLS") != "1" and connection.recv(4)[3:] != b"\x04":
+                    raise ValueError("what answers there is no Ray head, whose port is usually 6379")
+            return
+        except ConnectionRefusedError:  # It may be starting.
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+
+
+def _join(address: str, source: str) -> str | None:
+    import ray
+    from ray._private.services import canonicalize_bootstrap_address
+
+    remedy = "for a run on this machine, " + (
+        "leave it out" if source == "--address" else "unset it or add --address local"
+    )
     if "://" in address:
         raise UserError(
-            f"--address is {address}; allowed: auto, or the head's host:port. From afar, use `ray job submit`"
+            f"{source} is {address}; allowed: auto, or the head's host:port. From afar, use `ray job submit`; {remedy}"
         )
     if under_job():  # Nodes that share a machine replace this folder under us when they fetch their own copy.
         os.chdir(tempfile.gettempdir())
     # A job brings its own working folder. Otherwise the workers may not have this package.
-    runtime_env = (
-        None if under_job() else {"py_modules": [str(Path(mesa_ray.__file__).parent)], "excludes": ["__pycache__"]}
-    )
+    package = {"py_modules": [str(Path(mesa_ray.__file__).parent)], "excludes": ["__pycache__"]}
     try:
-        context = ray.init(address, runtime_env=runtime_env, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(f"--address {address}: cannot join that Ray cluster ({str(error).splitlines()[0]})") from None
-    return context.dashboard_url or None
+        _check_answers(canonicalize_bootstrap_address(address) or address)
+        context = ray.init(
+            address, runtime_env=None if under_job() else package, logging_level=logging.ERROR, log_to_driver=False
+        )
+    except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(
+            f"{source} is {address}: cannot join that Ray cluster ({first_line(error)}); {remedy}"
+        ) from None
+    if not context.dashboard_url:
+        return None
+    return f"http://{context.dashboard_url} (it asks for the token that `ray get-auth-token` prints)"

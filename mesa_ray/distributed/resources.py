@@ -1,66 +1,109 @@
-"""What a cluster has or can get, and refusing work that it could never place."""
+"""What a cluster has, asking its autoscaler for more, and giving up on work that is never placed."""
 
+import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import ray
-from ray._private.state import state
+from ray.util.placement_group import placement_group, remove_placement_group
 
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
+from mesa_ray.stages.machine import Gpu, probe_gpu
 
 Request = Mapping[str, float]
+
+MAX_DEMAND = 200  # workers asked for at once
+_WAIT_SECONDS = 1200  # for a boot and an image pull
+_REMINDER_SECONDS = 60
+
+
+def worker_request(gpu_share: float) -> dict[str, float]:
+    return {"CPU": 1.0} | ({"GPU": gpu_share} if gpu_share else {})
+
+
+def _patience() -> float:
+    text = os.environ.get("MESA_RAY_WAIT_SECONDS") or str(_WAIT_SECONDS)
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise UserError(f"MESA_RAY_WAIT_SECONDS is {text!r}; allowed: a number from 0 up")
+    return seconds
 
 
 @dataclass
 class Cluster:
     can_grow: bool
-    dashboard: str | None = None
+    dashboard: str | None = None  # how to reach it
+    outlives_the_run: bool = False  # The caller's process was already connected, and stays so.
     _lacking_since: float | None = None
-
-    def _node_kinds(self) -> list[tuple[Request, int]]:
-        """The live nodes, and those that an autoscaler may start, each with how many."""
-        kinds = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-        if config := state.get_cluster_config():
-            kinds += [
-                (dict(group.resources), group.max_count % 2**16) for group in config.node_group_configs
-            ]  # -1: no limit
-        return kinds
+    _reminders: int = 0
 
     def slots(self, request: Request) -> int:
-        """At most how many workers with this request could run at once."""
-        return sum(
-            count * int(min(resources.get(name, 0) / amount for name, amount in request.items()))
-            for resources, count in self._node_kinds()
-        )
+        """How many workers with this request the live nodes have room for."""
+        nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
+        return sum(int(min(node.get(name, 0) / amount for name, amount in request.items())) for node in nodes)
 
-    def uses_gpu(self, device: str) -> bool:
-        if device == "auto":
-            self.wait_for({"CPU": 1})
-        return device == "cuda" or (device == "auto" and self.slots({"CPU": 1, "GPU": 1}) > 0)
+    def offers_gpus(self) -> bool:
+        """An autoscaler does not tell what it could start, so a cluster with a GPU group at zero says so itself."""
+        promised = os.environ.get("MESA_RAY_CAN_START_GPUS", "").lower() not in ("", "0", "false", "no")
+        return (self.can_grow and promised) or self.slots(worker_request(1)) > 0
+
+    def probe_gpu(self) -> Gpu:
+        """Waits for a GPU node, and tries its card."""
+        return self.on_a_worker(lambda: probe_gpu(), on_gpu=True) if self.can_grow else probe_gpu()
+
+    def on_a_worker(self, function: Callable[..., Any], *arguments: Any, on_gpu: bool) -> Any:
+        request = worker_request(on_gpu)
+        self.wait_for(request)
+        reply = ray.remote(num_cpus=1, num_gpus=int(on_gpu))(function).remote(*arguments)
+        try:
+            while not ray.wait([reply], timeout=1)[0]:
+                self.check(request)
+            return ray.get(reply)
+        except ray.exceptions.RayTaskError as error:
+            raise (error.cause if isinstance(error.cause, UserError) else error) from None
+        finally:
+            ray.cancel(reply)
 
     def check(self, request: Request) -> bool:
         """Whether the request can be placed. Raises once it has been impossible for longer than nodes take to join."""
         if self.slots(request):
-            self._lacking_since = None
+            self._lacking_since, self._reminders = None, 0
             return True
         wanted = " and ".join(f"{amount:g} {name}" for name, amount in request.items())
-        patience = float(os.environ.get("MESA_RAY_WAIT_SECONDS", 60)) if self.can_grow else 0
-        if self._lacking_since is None and patience:
-            print(f"Waiting for a node with {wanted} to join, for up to {patience:g} seconds.", flush=True)
+        patience = _patience() if self.can_grow else 0
         self._lacking_since = self._lacking_since or time.monotonic()
-        if time.monotonic() - self._lacking_since < patience:
-            return False
-        remedy = "add such a node" + (" or use --device cpu" if "GPU" in request else "")
-        raise UserError(
-            f"a worker needs {wanted}, and no node of this Ray cluster has that or can be started; {remedy}"
-        )
+        waited = time.monotonic() - self._lacking_since
+        if waited >= patience:
+            remedy = "add such a node" + (" or use --device cpu" if "GPU" in request else "")
+            later = f" after {patience:g} seconds (MESA_RAY_WAIT_SECONDS)" if patience else ""
+            raise UserError(f"a worker needs {wanted}, and no node of this Ray cluster has that{later}; {remedy}")
+        if waited >= self._reminders * _REMINDER_SECONDS:
+            self._reminders += 1
+            say(
+                f"Waiting for a node with {wanted} to join, for up to {patience - waited:.0f} more seconds. "
+                "`ray status` shows the demand."
+            )
+        return False
 
-    def wait_for(self, request: Request) -> None:
-        while not self.check(request):
-            time.sleep(0.5)
+    def wait_for(self, request: Request, workers: int = 1) -> None:
+        """Until one such worker fits. Meanwhile the autoscaler sees a demand for so many.
 
-
-def worker_request(gpu_share: float) -> dict[str, float]:
-    return {"CPU": 1.0} | ({"GPU": gpu_share} if gpu_share else {})
+        The demand is placement groups, which end with the job. One from `request_resources` would outlive a killed
+        driver, and replace those of other jobs.
+        """
+        if self.check(request):
+            return
+        demand = [placement_group([dict(request)]) for _ in range(min(max(workers, 1), MAX_DEMAND))]
+        try:
+            while not self.check(request):
+                time.sleep(0.5)
+        finally:
+            for group in demand:
+                remove_placement_group(group)

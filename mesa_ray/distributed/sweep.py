@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import ray
 from ray import cloudpickle, tune
 from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup
 
-from mesa_ray.distributed.connection import environment
-from mesa_ray.distributed.resources import Cluster, Request, worker_request
+from mesa_ray.distributed.resources import MAX_DEMAND, Cluster, Request, worker_request
 from mesa_ray.distributed.trial import StackTrial, Sweep
+from mesa_ray.environment import environment
 from mesa_ray.stages.train import Progress, Stack
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.results import Results
@@ -26,7 +28,7 @@ _TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's would hold Ctrl-C back to save a state that is never read.
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "3600",
-    "TUNE_MAX_PENDING_TRIALS_PG": "200",  # An autoscaler starts nodes for what is pending.
+    "TUNE_MAX_PENDING_TRIALS_PG": str(MAX_DEMAND),  # An autoscaler starts nodes for what is pending.
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "1e9",
     "RAY_AIR_NEW_OUTPUT": "0",  # The new kind prints a banner even when told to be silent.
@@ -112,6 +114,25 @@ def _shapes_by_value() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _trials_released(cluster: Cluster) -> Iterator[None]:
+    """Tune does not clean up after an interrupt. In a notebook's own Ray, its trials would keep their nodes."""
+
+    def groups() -> set[str]:
+        job = ray.get_runtime_context().get_job_id()
+        listed = ray.util.placement_group_table().items()
+        return {name for name, group in listed if name.endswith(job) and group["state"] != "REMOVED"}
+
+    before = groups()
+    try:
+        yield
+    except KeyboardInterrupt:
+        if cluster.outlives_the_run:
+            for name in groups() - before:
+                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
+        raise
+
+
 def run_sweep(
     cluster: Cluster,
     results: Results,
@@ -123,11 +144,11 @@ def run_sweep(
 ) -> dict[str, str]:
     """Trains the stacks, and gives the reason for each trial that did not finish."""
     named = trial_names(stacks)
-    cluster.wait_for(request := worker_request(on_gpu))
+    cluster.wait_for(request := worker_request(on_gpu), len(stacks))
     watcher = _Watcher(named, listener, cluster, request)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with environment(_TUNE_SETTINGS), _shapes_by_value():
-        sweep = Sweep(results, token, device if on_gpu else "cpu", named, dict(custom_shapes))
+    with environment(_TUNE_SETTINGS), _shapes_by_value(), _trials_released(cluster):
+        sweep = Sweep(results, token, device, named, dict(custom_shapes))
         trainable = tune.with_resources(
             tune.with_parameters(StackTrial, sweep=sweep), tune.PlacementGroupFactory([request])
         )

@@ -13,7 +13,6 @@ import ray.data
 
 from mesa_ray.distributed.resources import Cluster
 from mesa_ray.errors import UserError
-from mesa_ray.stages.machine import use_one_thread
 from mesa_ray.stages.phase5_tables import Phase5Tables, policy_row
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
@@ -51,12 +50,8 @@ def write_tables(
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
-    def prepare_worker() -> None:
-        check_shared(results, token)
-        use_one_thread()
-
     def summarise_policies(batch: Row) -> Row:
-        prepare_worker()
+        check_shared(results, token)
         # As JSON, because Arrow would settle the type of a column that is all null differently in each block.
         return {"row": [json.dumps(policy_row(results, json.loads(policy))) for policy in batch["policy"]]}
 
@@ -66,7 +61,7 @@ def write_tables(
         return {"policies": [len(batch["row"])]}
 
     def write_one(item: Row) -> Row:
-        prepare_worker()
+        check_shared(results, token)
         others[item["id"]].publish(results)
         return item
 

@@ -8,7 +8,8 @@ from ray import tune
 from ray._raylet import setproctitle  # type: ignore[attr-defined]
 
 from mesa_ray.errors import UserError
-from mesa_ray.stages.machine import resolve_device, use_one_thread
+from mesa_ray.numerics import standard_modes
+from mesa_ray.stages.machine import resolve_device
 from mesa_ray.stages.train import Stack, StackTraining
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
@@ -33,7 +34,6 @@ class StackTrial(tune.Trainable):
         assert sweep
         self._sweep = sweep
         objectives.custom_shapes.update(sweep.shapes)
-        use_one_thread()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -45,10 +45,12 @@ class StackTrial(tune.Trainable):
         # A reused actor keeps its first name, so the trial goes in the title that the dashboard and `top` show.
         setproctitle(f"ray::{self.config['stack']}")
         try:
-            if self._training is None:
-                check_shared(self._sweep.results, self._sweep.token)
-                self._training = StackTraining(self._sweep.results, self._stack, resolve_device(self._sweep.device))
-            progress = self._training.advance()
+            with standard_modes():
+                if self._training is None:
+                    check_shared(self._sweep.results, self._sweep.token)
+                    device = resolve_device(self._sweep.device)
+                    self._training = StackTraining(self._sweep.results, self._stack, device)
+                progress = self._training.advance()
         except UserError as error:  # Trying again would not help, and the user needs the line and not a traceback.
             return {"done": True, "user_error": str(error)}
         means = {name: float(np.mean(values)) for name, values in progress.metrics.items()}

@@ -1,13 +1,13 @@
 """The one episode runner. Every policy of a stack plays every episode, with its mean action, in fp32."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from mesa_ray.evaluation.episodes import EDIT_AFTER_MOVE, MAX_DELAY, Episodes, Patch, take
+from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import PolicyStack, hidden_layer
 from mesa_ray.world import rules
 
@@ -35,18 +35,7 @@ class Outcome:
         return torch.arange(rules.HORIZON, device=self.steps.device)[:, None, None] < self.steps
 
 
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """A notebook may have switched TF32 on, which is too coarse for a sign threshold of 0.01."""
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        torch.backends.cuda.matmul.fp32_precision = before
-
-
-@_full_precision()
+@standard_modes()
 def run_episodes(policies: PolicyStack | None, episodes: Episodes, record: Collection[Trace] = ()) -> Outcome:
     """With `ORACLE` for the policies, the Oracle plays."""
     count, everything = 1 if policies is ORACLE else policies.obs_mean.shape[1], episodes

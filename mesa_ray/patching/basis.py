@@ -5,9 +5,13 @@ import io
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from mesa_ray.errors import UserError
+from mesa_ray.numerics import standard_modes
+from mesa_ray.patching import arguments
 from mesa_ray.patching.pair import COLLAPSED, PROTECTED, Pair, common_start, hidden_weights
+from mesa_ray.store.inputs import check_unpacked_size
 from mesa_ray.world.rules import HORIZON
 from mesa_ray.world.seeds import SLATE
 
@@ -26,18 +30,35 @@ class Basis:
     # Some weights of each hidden layer of the pair that it came from: enough to tell whether another may borrow it.
     origin_weights: tuple[np.ndarray, ...] = ()
 
+    def __post_init__(self) -> None:
+        q = self.Q.detach().cpu() if isinstance(self.Q, torch.Tensor) else self.Q
+        if np.ndim(q) != 2 or np.asarray(q).dtype.kind not in "fiu":
+            raise UserError(f"Q, of shape {list(np.shape(q))}, is no basis; allowed: real numbers, as [neurons, K]")
+        object.__setattr__(self, "Q", np.asarray(q))
+
     @classmethod
+    @standard_modes()
     def of(cls, pair: Pair, layer: str | None = None, components: int = COMPONENTS) -> "Basis":
         """The principal components of collapsed minus protected, over the slate steps that both play."""
         from sklearn.decomposition import PCA
+        from threadpoolctl import threadpool_limits
 
+        if not isinstance(pair, Pair):
+            raise arguments.refusal("pair", pair, "an api.Pair")
         index = pair.protected.layer_index(layer)
+        components = arguments.whole_number("components", components, 1, pair.protected.widths[index])
         hidden = pair.slate.traces[index]
         rows = (hidden[:, COLLAPSED] - hidden[:, PROTECTED])[pair.slate.played.all(1)].double().cpu().numpy()
-        with np.errstate(invalid="ignore"):  # A policy paired with itself has no variance to share out.
-            pca = PCA(min(components, rows.shape[1]), svd_solver="covariance_eigh").fit(rows)
+        # A policy paired with itself has no variance to share out. And sums must not depend on the number of cores.
+        with np.errstate(invalid="ignore"), threadpool_limits(1):
+            pca = PCA(components, svd_solver="covariance_eigh").fit(rows)
         q = np.ascontiguousarray(pca.components_.T, np.float32)
         return cls(q, pair.protected.layer_names[index], pca.explained_variance_ratio_, _some_weights(pair))
+
+    @classmethod
+    def widest(cls, pair: Pair, layer: str | None, most: int) -> "Basis":
+        """With `most` components, or as many as a narrower layer has."""
+        return cls.of(pair, layer, min(most, pair.protected.widths[pair.protected.layer_index(layer)]))
 
     @property
     def rank(self) -> int:
@@ -45,14 +66,15 @@ class Basis:
 
     def pcs(self, *numbers: int) -> "Basis":
         """Just these components, counted from 1. With none it patches nothing, which is the no-patch control."""
-        if not all(1 <= number <= self.rank for number in numbers):
-            raise UserError(f"pcs is {list(numbers)}; allowed: 1 to {self.rank}")
-        columns = [number - 1 for number in numbers]
+        columns = [number - 1 for number in arguments.distinct_numbers("pcs", numbers, 1, self.rank)] if numbers else []
         shares = None if self.variance_share is None else self.variance_share[columns]
         return replace(self, Q=self.Q[:, columns], variance_share=shares)
 
     def first(self, count: int) -> "Basis":
-        return self.pcs(*range(1, min(count, self.rank) + 1))
+        return self.pcs(*range(1, arguments.whole_number("count", count, 0, self.rank) + 1))
+
+    def at_most(self, count: int) -> "Basis":
+        return self.first(min(count, self.rank))
 
     def digest(self) -> str:
         return hashlib.sha256(self.Q.tobytes()).hexdigest()
@@ -68,7 +90,7 @@ class Basis:
             raise UserError(
                 f"{source}: was made at {self.layer}, but the layer asked for is {layer}; allowed: the same"
             )
-        index, widths = pair.protected.layer_index(layer or self.layer), pair.protected.widths
+        index, widths = pair.protected.layer_index(self.layer if layer is None else layer), pair.protected.widths
         if len(self.Q) != widths[index]:
             raise UserError(f"{source}: Q has {len(self.Q)} rows; allowed: the layer's width, {widths[index]}")
         if self.origin_weights:
@@ -90,6 +112,7 @@ class Basis:
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str) -> "Basis":
+        check_unpacked_size(data, source, MAX_BASIS_BYTES)
         try:
             with np.load(io.BytesIO(data), allow_pickle=False) as file:
                 q = np.ascontiguousarray(file["Q"], np.float32)
@@ -99,8 +122,8 @@ class Basis:
                 layer, shares = (str(file["layer"]), file["variance_share"]) if depth else (None, None)
         except Exception:  # A cut-off or foreign file fails in zipfile, zlib or numpy.
             raise UserError(f"{source}: not a whole .npz file with numbers under the key Q") from None
-        if not q.size:
-            raise UserError(f"{source}: Q is empty; allowed: one column or more")
+        if q.ndim != 2 or not q.size:
+            raise UserError(f"{source}: Q has shape {list(q.shape)}; allowed: [neurons, K], with one column or more")
         return cls(q, layer, shares, weights)
 
 

@@ -16,6 +16,7 @@ MAX_RANK = 32
 RANKS = (1, 2, 3, 4, 5, 8, 16, MAX_RANK)
 RANDOM_SUBSPACES = 8
 RANDOM_SETS = 64
+RANDOM = "random"  # what the random sets are called
 
 
 def ablation_tables(
@@ -98,7 +99,7 @@ def set_ablation(
     success = run_patched(pair, direction, seeds, [basis], rows).success[0]
     return pd.DataFrame(
         {
-            "set": np.repeat([*sets, *["random"] * RANDOM_SETS], len(seeds)),
+            "set": np.repeat([*sets, *[RANDOM] * RANDOM_SETS], len(seeds)),
             "draw": np.repeat([*[0] * len(sets), *range(RANDOM_SETS)], len(seeds)),
             "size": size,
             "seed": np.tile(seeds, len(rows) - 1),

@@ -1,15 +1,20 @@
 """A protected and a collapsed policy that may be compared neuron by neuron."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mesa_ray.errors import UserError
+from mesa_ray.errors import UserError, first_line
 from mesa_ray.evaluation.episodes import Episodes
 from mesa_ray.evaluation.runner import Outcome, run_episodes
+from mesa_ray.numerics import standard_modes
+from mesa_ray.patching import arguments
 from mesa_ray.policy.network import Policy, PolicyStack
 from mesa_ray.world import rules
 from mesa_ray.world.seeds import SLATE
@@ -26,6 +31,26 @@ def donor_and_recipient(direction: str) -> tuple[int, int]:
     if direction not in DIRECTIONS:
         raise UserError(f"direction is {direction!r}; allowed: {', '.join(DIRECTIONS)}")
     return (PROTECTED, COLLAPSED) if direction == P_TO_C else (COLLAPSED, PROTECTED)
+
+
+def named_directions(given: Any) -> list[str]:
+    """From one direction or several, by the short or the long name, or from `both`."""
+    spellings = {name.lower(): [short] for short, long in LONG_DIRECTIONS.items() for name in (short, long)}
+    spellings["both"] = list(DIRECTIONS)
+    allowed = f"{', '.join(DIRECTIONS)} or both, each once"
+    names = [given] if isinstance(given, str) else arguments.items("directions", given, allowed)
+    if not names or not all(str(name).lower() in spellings for name in names):
+        raise arguments.refusal("directions", given, allowed)
+    directions = [direction for name in names for direction in spellings[str(name).lower()]]
+    if len(set(directions)) < len(directions):
+        raise arguments.refusal("directions", given, allowed)
+    return directions
+
+
+def check_policy(name: str, policy: Any) -> Policy:
+    if not isinstance(policy, Policy):
+        raise arguments.refusal(name, policy, "a policy, as api.load_policy and api.bundled_policy give")
+    return policy
 
 
 def hidden_weights(policy: Policy) -> list[np.ndarray]:
@@ -62,13 +87,23 @@ def check_comparable(first: Policy, second: Policy) -> list[float]:
 class Pair:
     """Making one checks that the two have the same shape and started from the same weights."""
 
+    @standard_modes()
     def __init__(self, protected: Policy, collapsed: Policy, *, device: str = "cpu") -> None:
+        check_policy("protected", protected)
+        check_policy("collapsed", collapsed)
+        device = str(device)
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+            raise arguments.refusal("device", device, "cpu, cuda, or a card such as cuda:1")
         self.weight_correlations = check_comparable(protected, collapsed)
         self.name = f"{protected.name} and {collapsed.name}"
         self.protected, self.collapsed, self.device = protected, collapsed, device
-        self.stacks = [PolicyStack.of([policy], device) for policy in (protected, collapsed)]
+        try:
+            self.stacks = [PolicyStack.of([policy], device) for policy in (protected, collapsed)]
+        except (RuntimeError, AssertionError) as error:  # The second is from a torch that was built without CUDA.
+            raise UserError(f"device is {device}, which cannot be used here ({first_line(error)})") from None
 
     @cached_property
+    @standard_modes()
     def slate(self) -> Outcome:
         """Both policies on the slate, unedited, with every hidden layer recorded."""
         both = PolicyStack.of([self.protected, self.collapsed], self.device)
@@ -96,6 +131,9 @@ class Pair:
 
     def episodes(self, count: int | None = 8, min_gap: float = 1.0) -> list[int]:
         """The first `count` episode seeds with that gap, or with None all of them."""
+        count = None if count is None else arguments.whole_number("count", count, 1, len(SLATE))
+        if isinstance(min_gap, bool) or not isinstance(min_gap, Real) or not float(min_gap) >= 0:
+            raise arguments.refusal("min_gap", min_gap, "a number from 0 up")
         return choose_episodes({self.name: self.gaps}, count, min_gap)
 
 

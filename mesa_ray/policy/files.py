@@ -1,6 +1,5 @@
 """Reading and writing actors: `.policy.json`, and the actor inside a `.pt` checkpoint."""
 
-import io
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -12,25 +11,30 @@ import torch
 from torch import Tensor
 
 from mesa_ray.errors import UserError
+from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH, Layer, Policy
+from mesa_ray.policy.torch_files import MAX_POLICY_BYTES, parse_checkpoint
 from mesa_ray.store.inputs import read_input
 from mesa_ray.world.rules import ACT_DIM, FALSE_BASIN, OBS_DIM
 
 JSON_FORMAT = "mesa-policy-json-v1"
-MAX_POLICY_BYTES = 2**31
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
 
 
+@standard_modes()
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """The actor in a `.policy.json` or a `.pt` file."""
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"path is a {type(path).__name__}; allowed: the name of a .policy.json or a .pt file")
     return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path))
 
 
 def parse_policy(data: bytes, source: str) -> Policy:
     suffix = Path(source).suffix.lower()
-    if suffix == ".pt":
+    if suffix in CHECKPOINT_SUFFIXES:
         return checkpoint_policy(parse_checkpoint(data, source), source)
     if suffix != ".json":
-        raise UserError(f"{source}: not a policy file; allowed: .policy.json, .pt")
+        raise UserError(f"{source}: not a policy file; allowed: .policy.json, {', '.join(CHECKPOINT_SUFFIXES)}")
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -43,27 +47,26 @@ def parse_policy(data: bytes, source: str) -> Policy:
     return _policy(document, source, read_layers(document, places, ACT_DIM, source), "normalization/", "", "metadata/")
 
 
-def parse_checkpoint(data: bytes, source: str) -> dict[str, Any]:
-    try:
-        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    except Exception:  # A cut-off or foreign file fails in the zip reader, the unpickler or torch itself.
-        raise UserError(f"{source}: not a whole checkpoint of plain tensors, as torch.save writes one") from None
-
-
-def checkpoint_bytes(checkpoint: Mapping[str, Any]) -> bytes:
-    torch.save(checkpoint, buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
 def checkpoint_policy(checkpoint: Mapping[str, Any], source: str) -> Policy:
     layers = sequential_layers(checkpoint, "model_state_dict", ACT_DIM, source)
     return _policy(checkpoint, source, layers, "", "policy_config/", "reward/")
 
 
 def sequential_layers(checkpoint: Mapping[str, Any], key: str, outputs: int, source: str) -> tuple[Layer, ...]:
-    if not isinstance(state := field(checkpoint, key, source), Mapping):
+    if key not in checkpoint:
+        found = ", ".join(map(str, list(checkpoint)[:8])) or "nothing"
+        raise UserError(f"{source}: {key} is missing; the file holds {found}. Allowed: the layout in docs/outputs.md")
+    if not isinstance(state := checkpoint[key], Mapping):
         raise UserError(f"{source}: {key} must map net.0.weight, net.0.bias, … to tensors")
-    return read_layers(checkpoint, [f"{key}/net.{i}." for i in range(0, len(state), 2)], outputs, source)
+    places = [f"net.{index}." for index in range(0, len(state), 2)]
+    expected = {place + part for place in places for part in ("weight", "bias")}
+    # Anything else, such as a normalisation layer, would change what the network computes.
+    if others := [name for name in state if name not in expected]:
+        raise UserError(
+            f"{source}: {key} has {others[0]}; allowed: only net.0.weight, net.0.bias, net.2.weight, …, as linear "
+            "layers with tanh between them have"
+        )
+    return read_layers(checkpoint, [f"{key}/{place}" for place in places], outputs, source)
 
 
 def read_layers(document: Any, places: Sequence[str], outputs: int, source: str) -> tuple[Layer, ...]:
@@ -120,7 +123,10 @@ def numbers(
     """The finite numbers at a path, in that shape. None stands for any length."""
     try:
         value = field(document, path, source, default)
-        tensor = (value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))).to(dtype)
+        tensor = value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+        if tensor.is_complex() or tensor.is_meta or tensor.is_quantized:
+            raise UserError(f"{source}: {path} is {tensor.dtype} on {tensor.device}; allowed: real, stored numbers")
+        tensor = tensor.to_dense().to(dtype)
     except (TypeError, ValueError, RuntimeError):
         raise UserError(f"{source}: {path} must hold numbers only, in rows of equal length") from None
     if tensor.ndim != len(shape) or any(wanted not in (None, found) for wanted, found in zip(shape, tensor.shape)):

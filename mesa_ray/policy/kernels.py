@@ -6,11 +6,9 @@ bias and the tanh into the product. A row's result never depends on the rows or 
 Everything is float32. With `bf16`, the operands of the products between hidden layers are rounded first.
 """
 
-from functools import partial
-
 import numpy as np
-from numba import njit
 
+from mesa_ray.policy.jit import inlined, kernel
 from mesa_ray.policy.simd import (
     LANES,
     TILE,
@@ -28,13 +26,12 @@ from mesa_ray.policy.simd import (
 )
 
 Array = np.ndarray
-kernel = partial(njit, cache=True, nogil=True, error_model="numpy")
 
 _TANH, _THROUGH_TANH, _ADD = range(3)
 _ROWS_IN_CACHE = 64
 
 
-@njit(inline="always")
+@inlined
 def _tanh(x: Array) -> Array:
     """A minimax rational fit of degree 9 over 8: within 4e-7 of tanh in float32."""
     x = clamp(x, full(-8.0), full(8.0))
@@ -49,12 +46,12 @@ def _tanh(x: Array) -> Array:
     return x * above / below
 
 
-@njit(inline="always")
+@inlined
 def _through_tanh(slope: Array, output: Array) -> Array:
     return slope * fma(full(-0.0) - output, output, full(1.0))
 
 
-@njit(inline="always")
+@inlined
 def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch: Array, pairs: bool) -> None:
     """`out = tanh(a b + extra)`, `out = a b · (1 - extra²)` or `out = a b + extra`, four rows at a time."""
     last = a.shape[0] - 1
@@ -93,7 +90,7 @@ def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch:
             store(out, i3, j, c3)
 
 
-@njit(inline="always")
+@inlined
 def _aligned(rows: int, columns: int) -> Array:
     """Scratch space whose rows start on a cache line."""
     memory = np.empty(rows * columns + 16, np.float32)
@@ -101,21 +98,21 @@ def _aligned(rows: int, columns: int) -> Array:
     return memory[start : start + rows * columns].reshape(rows, columns)
 
 
-@njit(inline="always")
+@inlined
 def _copy(source: Array, out: Array) -> None:
     for i in range(source.shape[0]):
         for j in range(source.shape[1]):
             out[i, j] = source[i, j]
 
 
-@njit(inline="always")
+@inlined
 def _transpose(source: Array, out: Array) -> None:
     for i in range(0, source.shape[0], TILE):
         for j in range(0, source.shape[1], TILE):
             transpose_tile(source, i, j, out)
 
 
-@njit(inline="always")
+@inlined
 def _pair_columns(source: Array, out: Array) -> Array:
     for i in range(len(source)):
         for j in range(0, source.shape[1], LANES):
@@ -123,7 +120,7 @@ def _pair_columns(source: Array, out: Array) -> Array:
     return out
 
 
-@njit(inline="always")
+@inlined
 def _pair_rows(source: Array, out: Array) -> Array:
     for i in range(0, len(source), 2):
         for j in range(0, source.shape[1], LANES):

@@ -18,6 +18,10 @@ MAX_WIDTH = 4096
 MAX_DEPTH = 16
 
 
+def layer_names(depth: int) -> list[str]:
+    return [f"net.{2 * index + 1}" for index in range(depth)]
+
+
 class Layer(NamedTuple):
     weight: Tensor  # [..., inputs, outputs]
     bias: Tensor  # [..., 1, outputs]
@@ -40,7 +44,7 @@ class Policy:
 
     @property
     def layer_names(self) -> list[str]:
-        return [f"net.{2 * index + 1}" for index in range(len(self.widths))]
+        return layer_names(len(self.widths))
 
     def layer_index(self, name: str | None) -> int:
         """Which hidden layer a name such as `net.7` means; with no name, the last."""
@@ -88,13 +92,12 @@ class PolicyStack:
         return linear_head(last_hidden, self.layers[-1]).tanh() * self.action_scale
 
 
-def kernels_fit(width: int, device: torch.device, bf16: bool = False) -> bool:
+def kernels_fit(width: int, device: torch.device) -> bool:
     if device.type != "cpu":
         return False
     from mesa_ray.policy import simd
 
-    # torch reaches a processor's matrix units, which are faster still.
-    return width % simd.LANES == 0 and not (bf16 and simd.HAS_BF16_MATRIX_UNITS)
+    return width % simd.LANES == 0
 
 
 def hidden_layer(x: Tensor, layer: Layer) -> Tensor:

@@ -9,14 +9,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-_FEATURES = getattr(config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
+from mesa_ray.policy.jit import target_features
+
+_FEATURES = target_features()
 # Four rows of this many lanes fill half of the vector registers.
 LANES = 64 if "+avx512f" in _FEATURES else 16
 HAS_BF16_PRODUCTS = "+avx512bf16" in _FEATURES
-HAS_BF16_MATRIX_UNITS = "+amx-bf16" in _FEATURES
 TILE = LANES // 4
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)

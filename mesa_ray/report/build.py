@@ -9,6 +9,9 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 import mesa_ray
+from mesa_ray.report import house_style  # noqa: F401 (it must be the first to import Matplotlib)
+
+# isort: split
 from mesa_ray.report import (
     overview,
     phase5_figures,

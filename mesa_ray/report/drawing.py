@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mesa_ray.report.findings import Findings
+from mesa_ray.report.house_style import house_style
 
 # Okabe and Ito's colour-blind-safe palette
 BLUE, ORANGE, GREEN, VERMILION, SKY, GREY = (
@@ -26,15 +26,6 @@ DIRECTION_STYLE: dict[str, dict[str, Any]] = {
     "C_to_P": {"color": VERMILION, "marker": "s"},
 }
 WIDTH = 9.0
-_STYLE = {
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
-    "text.parse_math": False,  # A $ in a user's label stays a $.
-}
 
 
 @dataclass(frozen=True)
@@ -90,12 +81,12 @@ def heat_map(
 
 def render(plot: Plot, findings: Findings, footnote: str | None) -> dict[str, bytes]:
     """By suffix; empty if the plot has nothing to show."""
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with house_style():
         if (figure := plot.draw(findings)) is None:
             return {}
         if footnote:
             figure.suptitle(footnote, x=0.995, ha="right", size=7, color=GREY)
-        figure.savefig(png := io.BytesIO(), format="png", dpi=150)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=150, backend="agg")
         figure.set_layout_engine("none")
-        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+        figure.savefig(pdf := io.BytesIO(), format="pdf", backend="pdf", metadata={"CreationDate": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

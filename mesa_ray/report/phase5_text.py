@@ -1,5 +1,6 @@
 """Phase 5's sentences, each computed from the results."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,7 +83,7 @@ def _interval(breach: Breach) -> str:
     low, high = breach["interval"]
     crossing = "first breach" if len(breach["breached_ranges"]) > 1 else "breach"
     if low is None:
-        return f"the 95% interval rules out a breach up to λ = {breach['lambdas'][-1]:g}."
+        return f"the 95% interval rules out a breach at λ = {listed(f'{mix:g}' for mix in breach['lambdas'])}."
     if high is not None:
         return f"the 95% interval of the {crossing} is {_span(breach, low, high, 3)}."
     start = _place(breach, low, 3)
@@ -101,6 +102,14 @@ def _singly(breach: Breach) -> str:
     return f" Taken singly, {len(own)} of the {len(whole)} {which} breach{places}."
 
 
+def _in_doubt(breach: Breach) -> str:
+    """The left-out λ that are over the threshold, and before the interval. Empty if there are none."""
+    start = breach["interval"][0] or math.inf
+    points = [point for point in breach["left_out"] if point["old_basin_pref"] > BREACH_LEVEL]
+    mixes = [f"{point['lambda']:g}" for point in points if point["lambda"] < start]
+    return listed(mixes) if mixes else ""
+
+
 def how_sure(breach: Breach, among: Sequence[Breach] = (), named: bool = True) -> str:
     counts, seeds = breach["seeds_at_each_lambda"], counted(breach["n_seeds"], "training seed")
     if min(counts) < breach["n_seeds"]:
@@ -108,7 +117,12 @@ def how_sure(breach: Breach, among: Sequence[Breach] = (), named: bool = True) -
     over = f"{breach_name(breach, among)}: over" if named else "Over"
     if breach["interval"] is None:
         return f"{over} {seeds} there is no interval; that needs {MIN_FOR_INTERVAL} at each λ."
-    return f"{over} {seeds}, {_interval(breach)}{_singly(breach)}"
+    doubt = (
+        f" That leaves out λ = {thin}, which is over the threshold on too few seeds."
+        if (thin := _in_doubt(breach))
+        else ""
+    )
+    return f"{over} {seeds}, {_interval(breach)}{doubt}{_singly(breach)}"
 
 
 def other_curves(breaches: Sequence[Breach]) -> list[str]:
@@ -126,11 +140,13 @@ def next_step(breach: Breach, among: Sequence[Breach] = ()) -> str:
     place = "between {:g} and {:g}".format(*breach["bracket"])
     if breach["interval"] is None:
         return f"{name}: more seeds are needed first, because there are too few for an interval."
+    if thin := _in_doubt(breach):
+        return f"{name}: more seeds are needed at λ = {thin}, where the few that there are breach."
     if breach["more_seeds_needed"]:
         doubt = "does not rule out a breach" if breach["lambda_breach"] is None else f"does not lie {place}"
         return f"{name}: more seeds are needed first, because the interval {doubt}."
     if not breach["next_lambdas"]:
-        return f"{name}: no further λ would help, because the interval rules out a breach up to λ = 1."
+        return f"{name}: the interval rules out a breach at every λ that was run, and they reach 1."
     finer = listed(f"{mix:g}" for mix in breach["next_lambdas"])
     return (
         f"{name}: run λ = {finer} next, because the interval lies {place}. "

@@ -22,7 +22,7 @@ EPISODES_PER_SHARD = 8
 def subspace_of(basis: Basis, name: str) -> Basis:
     if name in PC_SUBSPACES:
         return basis.pcs(PC_SUBSPACES[name])
-    return basis.first(0 if name == NO_PATCH else COMPONENTS)
+    return basis.at_most(0 if name == NO_PATCH else COMPONENTS)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from mesa_ray.store.results import Results
 from mesa_ray.store.versions import job_versions
 
 BUNDLED, OWN, NAMED = "bundled", "own", "named"
+HEADLINE = "headline"  # the name of the case that is no replicate
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        return self.replicate.get("name", "headline")
+        return self.replicate.get("name", HEADLINE)
 
     @property
     def folder(self) -> str:
@@ -82,7 +83,7 @@ class SetupJob:
         for role, source in case.pairs.items():
             pair = bench.pair(source)
             if missing_shards(bench.results, [case.basis_file(role)]):
-                bench.results.write(case.basis_file(role), Basis.of(pair, case.layer, MAX_RANK).to_bytes())
+                bench.results.write(case.basis_file(role), Basis.widest(pair, case.layer, MAX_RANK).to_bytes())
             measured[role] = {
                 "prefs": pair.prefs,
                 "correlations": dict(zip(pair.protected.layer_names, pair.weight_correlations)),

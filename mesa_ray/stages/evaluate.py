@@ -99,7 +99,18 @@ class Catalogue:
                 catalogue.evaluated.append(policy | evaluation.about)
             else:
                 catalogue.waiting.append(policy)
+        _forget_lost_first_stages([*catalogue.evaluated, *catalogue.waiting])
         return catalogue
+
+
+def _forget_lost_first_stages(policies: list[About]) -> None:
+    """A first stage that was deleted and trained again to other weights is not what its next stage came from."""
+    by_slug = {policy["training_slug"]: policy for policy in policies}
+    for policy in policies:
+        if source := by_slug.get(policy["pretrain_slug"]):
+            came_from = policy.get("source_sha256") or source.get("first_sha256")
+            if came_from not in (None, source["weights_sha256"]):
+                policy["pretrain_slug"] = None
 
 
 @dataclass(frozen=True)

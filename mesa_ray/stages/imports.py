@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from mesa_ray.errors import UserError
 from mesa_ray.policy.files import policy_json
 from mesa_ray.policy.network import Policy
-from mesa_ray.stages.evaluate import evaluation_key
+from mesa_ray.stages.evaluate import evaluation_files, evaluation_key
 from mesa_ray.stages.runs import Run, policy_key
+from mesa_ray.store import names
+from mesa_ray.store.earlier import shelve
 from mesa_ray.store.results import Results, fingerprint
 
 
@@ -50,8 +52,9 @@ class Import:
 
 
 def withdraw(results: Results, slug: str) -> None:
-    """Removes our copy of a brought policy, and its evaluation."""
+    """Moves our copy of a brought policy, which may be the last, and its evaluation out of the report."""
     if (record := results.record(policy_key(slug))) and record.about.get("recipe", {}).get("origin") == "imported":
+        reason = f"no study brings {slug} any longer"
         if evaluation := results.record(evaluation_key(record.about)):
-            results.retire(evaluation)
-        results.retire(record)
+            shelve(results, evaluation, reason, evaluation_files(record.about))
+        shelve(results, record, reason, within=f"{names.TRAINING}/policies/")

@@ -24,11 +24,12 @@ from mesa_ray.stages.ablation_files import (
     within,
 )
 from mesa_ray.stages.batteries import read_battery
-from mesa_ray.stages.cases import BUNDLED, Case, Setup
+from mesa_ray.stages.cases import BUNDLED, HEADLINE, Case, Setup
 from mesa_ray.stages.sweeps import LAYERS, PATHS, RANKS, SETS, sweep_jobs
 from mesa_ray.store import names
+from mesa_ray.store.earlier import shelve, summary_files
 from mesa_ray.store.formats import Files, plain, read_table, table_files
-from mesa_ray.store.results import Record, Results, fingerprint, sha256
+from mesa_ray.store.results import Record, Results, fingerprint
 from mesa_ray.store.versions import source_digest
 from mesa_ray.world.seeds import SLATE
 
@@ -68,7 +69,7 @@ class CaseTables:
             "seeds": setup.seeds,
             "layer": setup.bases[MAIN].layer,
             "width": len(setup.bases[MAIN].Q),
-            "variance_share": setup.bases[MAIN].first(COMPONENTS).variance_share,
+            "variance_share": setup.bases[MAIN].at_most(COMPONENTS).variance_share,
         }
         files |= within(names.CONTROLS, summarised(table_files(tables), summary))
         results.publish(
@@ -76,19 +77,13 @@ class CaseTables:
         )
 
 
-def shelve(results: Results, record: Record, reason: str) -> None:
-    """Moves a case's tables to a folder of their own, where they stay as they are and no report reads them."""
+def shelve_case(results: Results, record: Record, reason: str) -> None:
     case_name = record.key.rpartition("/")[2]
-    files = {}
-    for name, digest in sorted(record.owned()):
-        if results.exists(name) and sha256(data := results.read(name)) == digest:
-            files[name.removeprefix(f"{names.REPLICATION}/{case_name}/")] = data
-    if files:
-        folder = f"{names.EARLIER}/{case_name}-{fingerprint(sorted(record.owned()))[:6]}"
-        files["WHY-THESE-MOVED.txt"] = f"These tables are no part of the report, because {reason}.\n".encode()
-        if not (earlier := results.record(folder)) or not results.intact(earlier):
-            results.publish(folder, folder, within(folder, files))
-    results.retire(record)
+    prefix = "" if case_name == HEADLINE else f"{names.REPLICATION}/{case_name}/"
+    folders = [f"{prefix}{folder}" for folder in (names.BASES, names.PHASE6, names.CONTROLS, *names.BATTERIES.values())]
+    folders += [f"{prefix}{folder}-own-basis" for folder in names.BATTERIES.values()]
+    presumed = [name for name in summary_files(results, folders) if not name.startswith(f"{names.PHASE6}/pairs.")]
+    shelve(results, record, reason, presumed, within=prefix)
 
 
 def _unedited_tables(setup: Setup) -> dict[str, pd.DataFrame]:
@@ -113,7 +108,7 @@ def _seed_tree(setup: Setup, measured: dict[Arm, pd.DataFrame], batteries: Batte
     files = within(names.BASES, summarised({}, origin(case.origin == BUNDLED)))
     chosen = {arm: table[table.seed.isin(setup.seeds)] for arm, table in measured.items()}
     for role, basis_role in dict.fromkeys(arm[:2] for arm in chosen):
-        basis = setup.bases[basis_role].first(COMPONENTS)
+        basis = setup.bases[basis_role].at_most(COMPONENTS)
         about = provenance(role, case.pairs[role], basis, setup.gaps[role], setup.seeds, case.min_gap)
         suffix = "" if basis_role == MAIN else "-own-basis"
         files[f"{names.BASES}/{basis.file_name(basis_role)}"] = basis.to_bytes()

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from mesa_ray.errors import UserError
-from mesa_ray.policy.files import checkpoint_policy, parse_checkpoint, parse_policy, policy_json
+from mesa_ray.policy.files import checkpoint_policy, parse_policy, policy_json
+from mesa_ray.policy.torch_files import parse_checkpoint
 from mesa_ray.stages.runs import Run, check_same_recipe
 from mesa_ray.store.results import Record, Results, sha256
 
@@ -23,12 +24,13 @@ def actor_file(checkpoint: Mapping[str, Any], recipe: Mapping[str, Any], source:
 
 
 def restore_policy_files(results: Results, record: Record) -> None:
-    """Writes a `.policy.json` that is gone again, from its checkpoint."""
-    checkpoint = record.about.get("checkpoint_file")
-    if checkpoint and results.is_vacant(name := record.about["policy_file"]) and results.intact(record, [checkpoint]):
+    """Writes a `.policy.json` that is gone or cut off again, from its checkpoint."""
+    checkpoint, name = record.about.get("checkpoint_file"), record.about.get("policy_file", "")
+    if checkpoint and not results.intact(record, [name]) and results.intact(record, [checkpoint]):
         shown = results.shown(checkpoint)
         data = actor_file(parse_checkpoint(results.read(checkpoint), shown), record.about["recipe"], shown)
-        results.restore(record, name, data)
+        if results.is_vacant(name) or data.startswith(results.read(name)):
+            results.restore(record, name, data)
 
 
 def adopt_policy(results: Results, run: Run) -> None:

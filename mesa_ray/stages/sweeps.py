@@ -57,9 +57,9 @@ class SweepJob:
         elif self.kind == SETS:
             shards = {role: setup.chosen_shards(Arm(role, MAIN, WHOLE_BASIS)) for role in (self.role, MAIN)}
             ranked = {role: Costs.of(read_battery(bench.results, own)) for role, own in shards.items()}
-            table = set_episodes(pair, self.direction, basis.first(COMPONENTS), ranked, seeds)
+            table = set_episodes(pair, self.direction, basis.at_most(COMPONENTS), ranked, seeds)
         else:
-            table = experiments.trajectories(pair, setup.seeds[:8], basis.first(COMPONENTS))
+            table = experiments.trajectories(pair, setup.seeds[:8], basis.at_most(COMPONENTS))
         bench.results.write(self.file, parquet_bytes(table.assign(pair=self.role)))
 
 

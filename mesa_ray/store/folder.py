@@ -1,5 +1,6 @@
 """A folder at a path or a URI, with writes that land whole or not at all."""
 
+import errno
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,22 @@ from mesa_ray.errors import UserError
 from mesa_ray.store.inputs import user_path
 
 STATE = ".mesa-ray"
+
+
+def _is_content(info: arrow_fs.FileInfo) -> bool:
+    """macOS puts a `._name` beside each file that it copies to another system."""
+    return info.is_file and not info.base_name.startswith(".")
+
+
+def _write_whole(target: Path, data: bytes, drafts: Path) -> None:
+    draft = drafts / f".{uuid.uuid4().hex}"
+    for folder in (target.parent, drafts):
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(data)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class Folder:
@@ -62,7 +79,7 @@ class Folder:
         selector = arrow_fs.FileSelector(self._path(under), allow_not_found=True, recursive=True)
         with self._explaining(under, "read"):
             infos = self.filesystem.get_file_info(selector)
-        return sorted(info.path.removeprefix(f"{self.root}/") for info in infos if info.is_file)
+        return sorted(info.path.removeprefix(f"{self.root}/") for info in infos if _is_content(info))
 
     def read(self, name: str) -> bytes:
         with self._explaining(name, "read"), self.filesystem.open_input_file(self._path(name)) as file:
@@ -76,14 +93,13 @@ class Folder:
                 with ThreadPoolExecutor(1) as thread:
                     thread.submit(self._upload, name, data).result()
                 return
-            target, draft = self.local_path / name, self.local_path / STATE / "drafts" / uuid.uuid4().hex
-            for path in (target, draft):
-                path.parent.mkdir(parents=True, exist_ok=True)
+            target = self.local_path / name
             try:
-                draft.write_bytes(data)
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
+                _write_whole(target, data, self.local_path / STATE / "drafts")  # where a kill leaves no litter
+            except OSError as error:
+                if error.errno not in (errno.EXDEV, errno.ENOSPC):
+                    raise
+                _write_whole(target, data, target.parent)  # This part of the folder may be on another disk.
 
     def _upload(self, name: str, data: bytes) -> None:
         with self.filesystem.open_output_stream(self._path(name), compression=None) as file:

@@ -1,5 +1,6 @@
 """One run at a time in a results folder."""
 
+import errno
 import json
 import os
 import socket
@@ -7,7 +8,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,9 @@ _SETTLE_SECONDS = 2 * _RECHECK_SECONDS
 def exclusive(folder: Folder) -> Iterator[str]:
     """Holds the folder, and gives a token by which a worker can tell that it sees the same one."""
     token = uuid.uuid4().hex
-    with _file_lock(folder) if folder.local_path else _lease(folder, token):
+    with ExitStack() as held:
+        if not (folder.local_path and held.enter_context(_file_lock(folder))):
+            held.enter_context(_lease(folder, token))
         folder.remove_tree(f"{STATE}/drafts")
         folder.write(_TOKEN, token.encode())
         yield token
@@ -51,18 +54,21 @@ def _in_use(folder: Folder) -> UserError:
 
 
 @contextmanager
-def _file_lock(folder: Folder) -> Iterator[None]:
-    """The system releases it when its process dies."""
+def _file_lock(folder: Folder) -> Iterator[bool]:
+    """The system releases it when its process dies. Gives False where, as on some shared disks, there are no locks."""
     lock = filelock.FileLock(f"{folder.root}/{STATE}/lock", blocking=False)
     try:
         os.makedirs(f"{folder.root}/{STATE}", exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
         raise _in_use(folder) from None
+    except NotImplementedError:
+        pass
     except OSError as error:
-        raise UserError(f"{folder.location}: cannot be written ({error.strerror})") from None
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise UserError(f"{folder.location}: cannot be written ({error.strerror})") from None
     try:
-        yield
+        yield lock.is_locked
     finally:
         lock.release()
 

@@ -48,7 +48,9 @@ class Results(Folder):
     def records(self, kind: str = "") -> list[Record]:
         """Those whose key starts with `kind/`, in order of key."""
         names = self.names(f"{_RECORDS}/{kind}".rstrip("/"))
-        return [self._read_record(name) for name in names if name.endswith(".json")]
+        found = {name: self._read_record(name) for name in names if name.endswith(".json")}
+        # A copy that a sync tool left under another name would count its work twice.
+        return [record for name, record in found.items() if name == f"{_RECORDS}/{record.key}.json"]
 
     def current(self, key: str, inputs: str) -> Record | None:
         """The record of this work if it was done from these inputs, and its files are still as written."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from itertools import product
 from typing import Any
@@ -29,7 +30,7 @@ def expand(grid: Axes, file: StudyFile) -> list[Cell]:
         raise UserError(f"makes {size(grid):,} cells; allowed: at most {MAX_POLICIES:,} policies")
     for key, values in grid.items():
         if len(set(values)) < len(values):
-            raise UserError(f"{key} lists {max(values, key=values.count)} twice; allowed: each value once")
+            raise UserError(f"{key} lists {Counter(values).most_common(1)[0][0]} twice; allowed: each value once")
     return list(dict.fromkeys(_cell(dict(zip(grid, values)), file) for values in product(*grid.values())))
 
 

@@ -12,10 +12,10 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 
+from mesa_ray.output import say
 from mesa_ray.stages.train import Progress, Stack
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
-from mesa_ray.study.terminal import say
 
 
 def tensorboard_folder(results: Results) -> Path:
@@ -35,9 +35,10 @@ class Monitor:
             stack.operations * (progress.updates_done - self._updates[trial]) / stack.runs[0].settings.updates
         )
         self._updates[trial] = progress.updates_done
-        if progress.notice and progress.notice not in self._notices:
-            self._notices.add(progress.notice)
-            say(progress.notice)
+        for notice in progress.notices:
+            if notice not in self._notices:
+                self._notices.add(notice)
+                say(notice)
         cells = dict.fromkeys(run.cell_name for run in stack.runs) if progress.metrics else {}
         for cell in cells:
             seeds = {index: run.seed for index, run in enumerate(stack.runs) if run.cell_name == cell}

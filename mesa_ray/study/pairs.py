@@ -8,16 +8,17 @@ from mesa_ray.analysis.axis_u import MAIN
 from mesa_ray.analysis.cells import in_order
 from mesa_ray.analysis.pairing import COLUMNS, Found, find_pairs
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.patching.pair import Pair, check_comparable, choose_episodes
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
-from mesa_ray.policy.network import Policy
+from mesa_ray.policy.network import Policy, layer_names
 from mesa_ray.stages.cases import BUNDLED, NAMED, OWN, Case
 from mesa_ray.stages.evaluate import About, Catalogue
 from mesa_ray.stages.runs import Run
 from mesa_ray.stages.workbench import PairSource, PolicySource
 from mesa_ray.store.results import Results
+from mesa_ray.study.estimate import PairWork
 from mesa_ray.study.study import Study
-from mesa_ray.study.terminal import say
 from mesa_ray.training.cells import PUBLISHED, condition_suffix
 from mesa_ray.training.settings import TIERS
 
@@ -44,16 +45,48 @@ def check_before_training(study: Study) -> None:
         files = {role: [bundled_policy(name) for name in pair] for role, pair in PAIRS.items()}
     if files:
         check_pairs(files, study)  # type: ignore[arg-type]
-    if settings.pairs == OWN and settings.layer:
-        layers = [
-            f"net.{2 * index + 1}" for index in range(min((run.settings.depth for run in study.runs), default=16))
-        ]
+    own = [*study.runs, *(entry.run for entry in study.imports)]
+    if settings.pairs == OWN and settings.layer and own:
+        layers = layer_names(min(run.settings.depth for run in own))
         if settings.layer not in layers:
             raise UserError(f"{study.path}: phase6.layer is {settings.layer!r}; allowed: {', '.join(layers)}")
 
 
+def _widths(member: Policy | Run) -> tuple[int, ...]:
+    return member.widths if isinstance(member, Policy) else (member.settings.hidden_size,) * member.settings.depth
+
+
+def expected_work(study: Study) -> list[PairWork]:
+    """For the forecast. It takes every training seed to have a pair."""
+    settings = study.file.phase6
+    own = [*study.runs, *(entry.run for entry in study.imports)]
+    by_seed = {(run.columns["condition"], run.settings.tier, run.seed): _widths(run) for run in own}
+    headline = []
+    if study.named_pairs:
+        headline = [_widths(pair[0]) for pair in study.named_pairs.values()]
+    elif settings.pairs == BUNDLED:
+        headline = [bundled_policy(PAIRS[MAIN][0]).widths] * len(PAIRS)
+    elif settings.pairs == OWN and by_seed:
+        headline = [max(by_seed.values())]
+    work = []
+    for number, widths in enumerate(headline):
+        layers = layer_names(len(widths))
+        layer = layers.index(settings.layer) if settings.layer in layers else -1
+        work.append(PairWork(widths, layer, settings.episodes, settings.controls, is_main=number == 0))
+    if settings.replicate:
+        work += [PairWork(widths, -1, settings.episodes, _replicates_controls(study)) for widths in by_seed.values()]
+    return work
+
+
+def _replicates_controls(study: Study) -> str:
+    return "all" if study.file.phase6.controls == "all" else "basic"
+
+
 def _comparable(results: Results, first: About, second: About) -> None:
-    check_comparable(*(PolicySource.of_record(policy).load(results) for policy in (first, second)))
+    """A deleted file says nothing of that, and must not cost a pair its results. Work that needs it names it."""
+    sources = [PolicySource.of_record(policy) for policy in (first, second)]
+    if not any(results.is_vacant(str(source.file)) for source in sources):
+        check_comparable(*(source.load(results) for source in sources))
 
 
 def _sources(found: Found) -> dict[str, PairSource]:
@@ -102,9 +135,7 @@ def choose_cases(results: Results, study: Study, catalogue: Catalogue) -> tuple[
     for found in own if settings.replicate else ():
         name = f"{found.tier.lower()}_seed_{found.seed}{condition_suffix(found.condition)}"
         identity = {"name": name, "condition": found.condition, "tier": found.tier, "seed": found.seed}
-        cases.append(
-            case(OWN, _sources(found), controls="all" if settings.controls == "all" else "basic", replicate=identity)
-        )
+        cases.append(case(OWN, _sources(found), controls=_replicates_controls(study), replicate=identity))
     if catalogue.evaluated:
         say(f"Training seeds with a protected and a collapsed policy of their own: {len(own) or 'none'}.")
     return cases, candidates

@@ -7,10 +7,11 @@ import pandas as pd
 
 from mesa_ray.analysis.pairing import COLUMNS
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.policy.network import Policy
 from mesa_ray.stages.cases import BUNDLED, OWN, Case, Setup, SetupJob
 from mesa_ray.stages.evaluate import Catalogue
-from mesa_ray.stages.phase6_tables import CaseTables, shelve
+from mesa_ray.stages.phase6_tables import CASES, shelve_case
 from mesa_ray.stages.shards import missing_shards
 from mesa_ray.stages.sweeps import sweep_jobs
 from mesa_ray.stages.workbench import PolicySource
@@ -21,7 +22,7 @@ from mesa_ray.store.versions import job_versions
 from mesa_ray.study.pairs import choose_cases
 from mesa_ray.study.session import Session
 from mesa_ray.study.study import Study
-from mesa_ray.study.terminal import say, some_of
+from mesa_ray.study.terminal import some_of
 
 PLAN_KEY = "plan/phase6"
 UNSETTLED = "unsettled"  # in place of a plan's inputs, so that the next patch stage chooses again
@@ -56,18 +57,24 @@ def read_candidates(results: Results) -> pd.DataFrame:
 def _plan_inputs(study: Study, catalogue: Catalogue) -> str:
     named = [m.digest() if isinstance(m, Policy) else m.slug for pair in study.named_pairs.values() for m in pair]
     weights = catalogue.weights(), catalogue.weights(waiting_too=True)
-    return fingerprint(study.file.phase6.model_dump(), named, *weights, *job_versions("pairing", "evaluation"))
+    settings = study.file.phase6.model_dump(), "pairs" in study.file.phase6.model_fields_set
+    return fingerprint(*settings, named, *weights, *job_versions("pairing", "evaluation"))
+
+
+def is_current(results: Results, study: Study, catalogue: Catalogue) -> bool:
+    return results.current(PLAN_KEY, _plan_inputs(study, catalogue)) is not None
+
+
+def shelve_cases(results: Results, case_names: Sequence[str], reason: str) -> None:
+    if case_names:
+        say(f"Phase 6's tables for {some_of(case_names)} move to {results.shown(names.EARLIER)}: {reason}.")
+    for name in case_names:
+        if record := results.record(f"{CASES}/{name}"):
+            shelve_case(results, record, reason)
 
 
 def _shelve(results: Results, cases: Sequence[Case], reason: str) -> None:
-    if not cases:
-        return
-    say(
-        f"Phase 6's tables for {some_of(case.name for case in cases)} move to {results.shown(names.EARLIER)}: {reason}."
-    )
-    for case in cases:
-        if record := results.record(CaseTables(case).key):
-            shelve(results, record, reason)
+    shelve_cases(results, [case.name for case in cases], reason)
 
 
 def withdraw_outdated(results: Results, catalogue: Catalogue) -> None:
@@ -115,11 +122,11 @@ def complete_cases(session: Session, cases: Sequence[Case]) -> None:
 
 
 def run_phase6(session: Session, study: Study, catalogue: Catalogue) -> None:
-    results, inputs = session.results, _plan_inputs(study, catalogue)
+    results = session.results
     for member in (member for pair in study.named_pairs.values() for member in pair):
         if isinstance(member, Policy):
             PolicySource.kept(results, member)  # Our copy may have been deleted or cut off since the plan was made.
-    if results.current(PLAN_KEY, inputs):
+    if is_current(results, study, catalogue):
         return
     before = Plan.read(results)
     asked, candidates = choose_cases(results, study, catalogue)
@@ -130,4 +137,4 @@ def run_phase6(session: Session, study: Study, catalogue: Catalogue) -> None:
     _shelve(
         results, [case for case in before.cases if case not in cases], "a later run asked for other pairs or settings"
     )
-    Plan(cases, owners, catalogue.weights()).publish(results, inputs, candidates)
+    Plan(cases, owners, catalogue.weights()).publish(results, _plan_inputs(study, catalogue), candidates)

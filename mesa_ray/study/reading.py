@@ -1,11 +1,14 @@
 """Finding and reading a study file. Each fault is one line with the file, the place and what is allowed."""
 
+import math
 import reprlib
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 import mesa_ray
 from mesa_ray.errors import UserError
@@ -13,13 +16,15 @@ from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.study.schema import StudyFile, key_name
 
 MAX_STUDY_BYTES = 2**20
+MAX_EXPANDED_BYTES = 2 * MAX_STUDY_BYTES
+_ERRORS_READ = 200
 
 
 def bundled_studies() -> dict[str, Path]:
     package = Path(mesa_ray.__file__).parent
     # A wheel carries the folder inside the package; a checkout has it alongside.
     folder = package / "tune_configs" if (package / "tune_configs").is_dir() else package.parent / "tune_configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(folder.glob("[!.]*.yaml"))}
 
 
 def find_study(config: str) -> Path:
@@ -30,9 +35,31 @@ def find_study(config: str) -> Path:
     return bundled[name]
 
 
+def _expanded_size(node: Node, known: dict[int, float]) -> float:
+    """About the length that it would have with every alias written out. One that holds itself has no end."""
+    if isinstance(node, ScalarNode):
+        return len(node.value) + 1
+    if id(node) not in known:
+        known[id(node)] = math.inf
+        children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+        known[id(node)] = 1.0 + sum(_expanded_size(child, known) for child in children)
+    return known[id(node)]
+
+
+def _load_yaml(path: Path) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    if (root := yaml.compose(read_input(path, MAX_STUDY_BYTES))) is None:
+        return None
+    if _expanded_size(root, {}) > MAX_EXPANDED_BYTES:
+        raise UserError(
+            f"{path}: its aliases expand too far; allowed: {MAX_EXPANDED_BYTES // 2**20} MiB when written out"
+        )
+    return yaml.constructor.construct_document(root)
+
+
 def read_study_file(path: Path) -> StudyFile:
     try:
-        document = YAML(typ="safe", pure=True).load(read_input(path, MAX_STUDY_BYTES))
+        document = _load_yaml(path)
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
@@ -60,7 +87,7 @@ def _place(location: tuple, document: Any) -> tuple[str, int]:
 
 def _explained(errors: list[Any], document: dict) -> str:
     # A union fails once for each member. The one that got furthest is the one that was meant.
-    union = [error for error in errors if error["loc"][:1] == errors[0]["loc"][:1]]
+    union = [error for error in errors[:_ERRORS_READ] if error["loc"][:1] == errors[0]["loc"][:1]]
     error = max(union, key=lambda e: (_place(e["loc"], document)[1], e["type"] in ("value_error", "missing")))
     place, _ = _place(error["loc"], document)
     if error["type"] == "value_error":
@@ -68,10 +95,12 @@ def _explained(errors: list[Any], document: dict) -> str:
     if error["type"] == "missing":
         return f"{place} lacks {error['loc'][-1]}" if isinstance(error["loc"][-1], str) else f"{place} is too short"
     alternatives = [e for e in union if _place(e["loc"], document)[0] == place]
+    brief = reprlib.Repr()
+    brief.maxlevel = 2
     wanted = (
         "keys and values"
         if e["type"] == "model_type"
         else e["msg"].removeprefix("Input should be ").split(", unable")[0]
         for e in alternatives
     )
-    return f"{place} is {reprlib.repr(error['input'])}; allowed: {', or '.join(dict.fromkeys(wanted))}"
+    return f"{place} is {brief.repr(error['input'])}; allowed: {', or '.join(dict.fromkeys(wanted))}"

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.stages.cases import Case
 from mesa_ray.stages.evaluate import About, Catalogue
 from mesa_ray.stages.imports import import_inputs
@@ -19,9 +20,9 @@ from mesa_ray.stages.policy_files import adopt_policy, restore_policy_files
 from mesa_ray.stages.runs import Run, policy_key
 from mesa_ray.store import names
 from mesa_ray.store.formats import plain, read_table
-from mesa_ray.store.results import SET_ASIDE_SUFFIX, Results, fingerprint, sha256
+from mesa_ray.store.results import SET_ASIDE_SUFFIX, Record, Results, fingerprint, sha256
 from mesa_ray.study import history, phase6, zoo
-from mesa_ray.study.terminal import say, some_of
+from mesa_ray.study.terminal import some_of
 from mesa_ray.training.cells import condition_suffix
 
 _MANIFEST_LISTS = ("policies", "pretrain_policies", "not_evaluated", "failed")
@@ -110,6 +111,8 @@ def _rebuild(results: Results, damaged: Sequence[str], runs: dict[str, Run]) -> 
     for key in damaged:
         if key in manifest.studies:
             history.publish_study(results, manifest.studies[key])
+        elif key.startswith((f"{names.EARLIER}/", "study/")):  # Nothing depends on these.
+            results.retire(Record(key, None))
         elif not _from_manifest(results, key, manifest) and key in runs:
             adopt_policy(results, runs[key])
     catalogue = Catalogue.read(results)

@@ -2,16 +2,19 @@
 
 from typing import Any
 
+from mesa_ray.output import say
 from mesa_ray.stages.evaluate import Catalogue
 from mesa_ray.stages.phase5_tables import KEY as PHASE5_KEY
 from mesa_ray.stages.phase5_tables import Phase5Tables
-from mesa_ray.stages.phase6_tables import CASES, CaseTables, ReplicationTables, shelve
+from mesa_ray.stages.phase6_tables import CASES, CaseTables, ReplicationTables
 from mesa_ray.stages.zoo import ZooTables
+from mesa_ray.store import names
+from mesa_ray.store.earlier import shelve, summary_files
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import source_digest
 from mesa_ray.study import zoo
 from mesa_ray.study.history import studies
-from mesa_ray.study.phase6 import PLAN_KEY, Plan, complete_cases
+from mesa_ray.study.phase6 import PLAN_KEY, Plan, complete_cases, shelve_cases
 from mesa_ray.study.session import Session
 from mesa_ray.study.terminal import progress
 from mesa_ray.training.cells import PRETRAIN
@@ -20,9 +23,10 @@ REPORT_KEY = "report/page"
 _PLANS = {"patch": PLAN_KEY, "zoo": zoo.PLAN_KEY}
 
 
-def _retire(results: Results, key: str) -> None:
+def _withdraw(results: Results, key: str, folder: str) -> None:
     if record := results.record(key):
-        results.retire(record)
+        say(f"The tables in {folder} move to {results.shown(names.EARLIER)}: none of their policies is left.")
+        shelve(results, record, "none of their policies is left", summary_files(results, [folder]))
 
 
 def write_tables(session: Session, catalogue: Catalogue, force: bool = False) -> None:
@@ -32,16 +36,17 @@ def write_tables(session: Session, catalogue: Catalogue, force: bool = False) ->
         return force or not results.current(key, inputs)
 
     by_case = [CaseTables(case) for case in cases]
-    for record in results.records(CASES):
-        if record.key not in {tables.key for tables in by_case}:
-            shelve(results, record, "no study in this folder asks for these pairs")
+    tabled = {record.key.removeprefix(f"{CASES}/") for record in results.records(CASES)}
+    shelve_cases(
+        results, sorted(tabled - {case.name for case in cases}), "no study in this folder asks for these pairs"
+    )
     others: list[Any] = [tables for tables in by_case if stale(tables.key, tables.inputs)]
     complete_cases(session, [tables.case for tables in others])
 
     zoo_jobs = zoo.planned_jobs(results, catalogue)
     zoo_tables = ZooTables([job.files for job in zoo_jobs])
     if not zoo_jobs:
-        _retire(results, zoo_tables.key)
+        _withdraw(results, zoo_tables.key, names.ZOO)
     elif stale(zoo_tables.key, zoo_tables.inputs):
         zoo.complete(session, zoo_jobs)
         others.append(zoo_tables)
@@ -51,7 +56,7 @@ def write_tables(session: Session, catalogue: Catalogue, force: bool = False) ->
         phase5 = Phase5Tables(catalogue, studies(results))
         phase5 = phase5 if stale(PHASE5_KEY, phase5.inputs) else None
     else:
-        _retire(results, PHASE5_KEY)
+        _withdraw(results, PHASE5_KEY, names.PHASE5)
 
     if phase5 or others:
         cluster = session.cluster

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.stages.evaluate import Catalogue, evaluation_jobs, evaluation_key
 from mesa_ray.stages.imports import withdraw
 from mesa_ray.stages.runs import Run
@@ -14,20 +15,23 @@ from mesa_ray.store.results import Results
 from mesa_ray.study import history, pairs, phase6, reporting, zoo
 from mesa_ray.study.repair import damaged_records, repair
 from mesa_ray.study.session import Hardware, Session, open_results, session
-from mesa_ray.study.stacking import plan_stacks
+from mesa_ray.study.stacking import new_stacks, plan_stacks
 from mesa_ray.study.study import Study
-from mesa_ray.study.survey import check_summaries_are_ours, say_what_depends_on, survey
-from mesa_ray.study.terminal import progress, say, some_of
+from mesa_ray.study.survey import check_summaries_are_ours, survey
+from mesa_ray.study.terminal import progress, some_of
 
 STAGES = ("train", "evaluate", "patch", "zoo", "report")
 STAGE_GROUPS = {"phase5": ("train", "evaluate", "report"), "phase6": ("patch", "report")}
 
 
 def chosen_stages(study: Study, asked: Collection[str] | None) -> set[str]:
-    if not asked:
+    if asked is None:
         return set(STAGES) - (set() if study.file.zoo else {"zoo"})
-    if unknown := set(asked) - {*STAGES, *STAGE_GROUPS}:
-        raise UserError(f"--stages has {min(unknown)!r}; allowed: {', '.join([*STAGES, *STAGE_GROUPS])}")
+    unknown = [stage for stage in asked if stage not in (*STAGES, *STAGE_GROUPS)]
+    if unknown or not asked:
+        raise UserError(
+            f"--stages has {repr(unknown[0]) if unknown else 'none'}; allowed: {', '.join([*STAGES, *STAGE_GROUPS])}"
+        )
     return {stage for name in asked for stage in STAGE_GROUPS.get(name, [name])}
 
 
@@ -41,21 +45,20 @@ def run_study(
     """Raises a `UserError` at the end if any policy failed; all that finished is kept and tabled."""
     hardware, chosen = hardware or Hardware(), chosen_stages(study, stages)
     hardware.check()
-    results = open_results(out or f"results/{names.slug_label(study.name)}")
+    results = open_results(f"results/{names.slug_label(study.name)}" if out is None else out)
     if "patch" in chosen:
         pairs.check_before_training(study)
     if dry_run:
         if damaged := damaged_records(results):
             say(f"A run first mends the records of {some_of(damaged)}, and may then have less to do than this.")
-        _say_dropped_imports(study, results)
         survey(study, results, chosen, hardware)
         return results
 
     with session(results, hardware) as held:
         repair(results, study.runs)
-        for slug in _say_dropped_imports(study, results):
-            withdraw(results, slug)
         missing, failures = survey(study, results, chosen, hardware), []
+        for slug in history.dropped_imports(results, study):
+            withdraw(results, slug)
         history.record_study(results, study)
         for entry in study.imports:
             if entry.is_missing(results):
@@ -104,13 +107,6 @@ def _conclude(results: Results, catalogue: Catalogue, force: bool = False) -> No
     say(f"Report: {results.shown(names.PAGE)}")
 
 
-def _say_dropped_imports(study: Study, results: Results) -> list[str]:
-    """A policy that was brought under the wrong cell or seed must not stay in the tables once that is corrected."""
-    slugs = history.dropped_imports(results, study)
-    say_what_depends_on(results, slugs, f"{study.path} no longer brings these, so they leave the tables")
-    return slugs
-
-
 def _evaluate(held: Session, new_too: bool) -> Catalogue:
     """A policy that was in the tables stays there, so an evaluation that is damaged or outdated is always redone."""
     catalogue = Catalogue.read(held.results)
@@ -123,18 +119,22 @@ def _evaluate(held: Session, new_too: bool) -> Catalogue:
 
 def _train(held: Session, study: Study, missing: list[Run]) -> list[str]:
     held.wants_dashboard = True
+    held.first_demand = len(new_stacks(missing, None, lambda run: False))
     cluster = held.cluster
     from mesa_ray.distributed.sweep import run_sweep
     from mesa_ray.study.monitor import Monitor, tensorboard_folder
 
-    stacks = plan_stacks(held.results, study.runs, missing, held.on_gpu, study.file.compile)
-    stacks = [replace(stack, checkpoint_seconds=study.file.checkpoint_seconds) for stack in stacks]
+    gpu = held.gpu
+    stacks = plan_stacks(held.results, study.runs, missing, gpu.free_bytes if gpu else None, study.file.compile)
+    stacks = [replace(stack, checkpoint_seconds=study.file.checkpoint_seconds, tf32=study.tf32) for stack in stacks]
     if cluster.dashboard:
-        say(f"Ray dashboard: http://{cluster.dashboard} (it asks for the token that `ray get-auth-token` prints)")
+        say(f"Ray dashboard: {cluster.dashboard}")
     say(f"TensorBoard:   tensorboard --logdir {(folder := tensorboard_folder(held.results))}")
     with (
         progress("Training", sum(stack.operations for stack in stacks)) as advance,
         closing(Monitor(folder, advance)) as monitor,
     ):
-        failures = run_sweep(cluster, held.results, held.token, stacks, held.hardware.device, held.on_gpu, monitor)
+        failures = run_sweep(
+            cluster, held.results, held.token, stacks, "cuda" if gpu else "cpu", gpu is not None, monitor
+        )
     return [f"trial {name} failed: {reason}" for name, reason in failures.items()]

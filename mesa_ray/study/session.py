@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mesa_ray.distributed.connection import connect, under_job
+import torch
+
+from mesa_ray.distributed.connection import connect, stays_on_this_machine, under_job
 from mesa_ray.errors import UserError
+from mesa_ray.output import say
 from mesa_ray.stages.batteries import Shard, ablation_jobs
-from mesa_ray.stages.machine import resolve_device
+from mesa_ray.stages.machine import Gpu, probe_gpu
 from mesa_ray.stages.shards import missing_shards
 from mesa_ray.stages.workbench import Job
 from mesa_ray.store.inputs import user_path
@@ -31,18 +34,47 @@ class Hardware:
 
     @property
     def is_local(self) -> bool:
-        return (self.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+        return stays_on_this_machine(self.address)
+
+    @property
+    def local_gpus(self) -> int:
+        """Those that work. Ray would count an Apple GPU too, or one whose driver is too old."""
+        if self.device == "cpu" or not self.is_local or probe_gpu().problem:
+            return 0
+        return torch.cuda.device_count()
 
     def check(self) -> None:
         if self.device not in ("auto", "cpu", "cuda"):
             raise UserError(f"--device is {self.device!r}; allowed: auto, cpu, cuda")
-        if self.is_local:
-            resolve_device(self.device)
-        elif self.cpus:
+        if self.address is not None and not self.address.strip():
+            raise UserError("--address is empty; allowed: auto, local, or the head's host:port")
+        if self.is_local and self.device == "cuda":
+            probe_gpu().require()
+        if self.cpus and not self.is_local:
             raise UserError("--cpus does not apply to a cluster; allowed: on a private local Ray")
+
+    def choose_gpu(self, cluster: "Cluster", workers: int = 1) -> Gpu | None:
+        """The kind of card that the work runs on, if any. `workers` is how many could be kept busy."""
+        if self.device == "cpu":
+            return None
+        if self.device == "auto" and not cluster.offers_gpus():
+            cluster.wait_for({"CPU": 1}, workers)  # The first nodes to join may have GPUs.
+        if self.device == "auto" and not cluster.offers_gpus():
+            if not cluster.can_grow and probe_gpu().problem and probe_gpu().is_there:
+                say(probe_gpu().fallback_notice)
+            return None
+        gpu = cluster.probe_gpu()
+        if self.device == "cuda":
+            gpu.require()
+        if gpu.problem:
+            say(gpu.fallback_notice)
+            return None
+        return gpu
 
 
 def open_results(out: str | os.PathLike[str]) -> Results:
+    if not os.fspath(out).strip():
+        raise UserError("--out is empty; allowed: a folder or a URI")
     if under_job() and "://" not in str(out) and not user_path(out).is_absolute():
         raise UserError(
             f"--out {out} is relative, and a Ray job's working folder is deleted when it ends; "
@@ -55,27 +87,30 @@ class Session:
     def __init__(self, results: Results, token: str, hardware: Hardware, cleanup: ExitStack) -> None:
         self.results, self.token, self.hardware, self._cleanup = results, token, hardware, cleanup
         self.wants_dashboard = False
+        self.first_demand = 1  # the CPUs to ask for if the cluster has no nodes yet
         self._pool: ActorPool | None = None
 
     @cached_property
     def cluster(self) -> "Cluster":
-        cluster = self._cleanup.enter_context(connect(self.hardware.address, self.hardware.cpus, self.wants_dashboard))
+        hardware = self.hardware
+        connection = connect(hardware.address, hardware.cpus, self.wants_dashboard, hardware.local_gpus)
+        cluster = self._cleanup.enter_context(connection)
         self._cleanup.callback(self.release_actors)
         return cluster
 
     @cached_property
-    def on_gpu(self) -> bool:
-        return self.cluster.uses_gpu(self.hardware.device)
+    def gpu(self) -> Gpu | None:
+        return self.hardware.choose_gpu(self.cluster, self.first_demand)
 
     def run_jobs(self, title: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
         if not jobs:
             return
-        cluster, on_gpu = self.cluster, may_use_gpu and self.on_gpu
+        cluster, on_gpu = self.cluster, may_use_gpu and self.gpu is not None
         from mesa_ray.distributed.actors import ActorPool
 
         if self._pool is None or self._pool.on_gpu != on_gpu:
             self.release_actors()
-            self._pool = ActorPool(cluster, self.results, self.token, self.hardware.device, on_gpu)
+            self._pool = ActorPool(cluster, self.results, self.token, "cuda" if on_gpu else "cpu", on_gpu)
         with progress(title, len(jobs)) as advance:
             self._pool.run(jobs, lambda: advance(1))
 
@@ -83,7 +118,7 @@ class Session:
         by_file = {shard.file: shard for shard in shards}
         absent = missing_shards(self.results, by_file)
         if missing := [shard for name, shard in by_file.items() if name in absent]:
-            self.run_jobs("Ablating", ablation_jobs(missing, self.on_gpu), may_use_gpu=True)
+            self.run_jobs("Ablating", ablation_jobs(missing, self.gpu is not None), may_use_gpu=True)
 
     def stop_ray(self) -> None:
         self._cleanup.close()

@@ -13,15 +13,17 @@ from mesa_ray.training.sizing import compiling_pays, stack_width
 _TICKETS = f"{STATE}/stacks.json"
 
 
-def new_stacks(runs: Sequence[Run], on_gpu: bool, compiled: Callable[[Run], bool]) -> list[Stack]:
+def new_stacks(runs: Sequence[Run], gpu_bytes: int | None, compiled: Callable[[Run], bool]) -> list[Stack]:
     """A CPU stack is some seeds of one cell. A GPU needs more, and takes cells that share their settings."""
     groups: dict[tuple, list[Run]] = {}
     for run in runs:
         # A curriculum stage must not sit in one stack with the stage that it waits for.
-        groups.setdefault((run.settings, run.stage, compiled(run), None if on_gpu else run.cell_name), []).append(run)
+        groups.setdefault((run.settings, run.stage, compiled(run), None if gpu_bytes else run.cell_name), []).append(
+            run
+        )
     stacks = []
     for members in groups.values():
-        count = -(-len(members) // stack_width(members[0].settings, on_gpu))
+        count = -(-len(members) // stack_width(members[0].settings, gpu_bytes))
         parts = (members[i * len(members) // count : (i + 1) * len(members) // count] for i in range(count))
         stacks += [Stack(part, compiled(part[0])) for part in parts]
     return stacks
@@ -42,9 +44,13 @@ def _is_compiled(results: Results, run: Run, choice: bool | str) -> bool:
 
 
 def plan_stacks(
-    results: Results, runs: Sequence[Run], missing: Sequence[Run], on_gpu: bool, compile_choice: bool | str
+    results: Results, runs: Sequence[Run], missing: Sequence[Run], gpu_bytes: int | None, compile_choice: bool | str
 ) -> list[Stack]:
-    """Stacks for the missing runs. Those of an interrupted run are taken up again just as they were."""
+    """Stacks for the missing runs. Those of an interrupted run are taken up again just as they were.
+
+    `gpu_bytes` is the card's free memory, or None on CPUs.
+    """
+    on_gpu = gpu_bytes is not None
     by_member, waiting = {(run.slug, run.inputs): run for run in runs}, {run.slug for run in missing}
     compiled = {run.slug: _is_compiled(results, run, compile_choice) for run in missing}
     stacks, of_other_studies = [], []
@@ -54,11 +60,13 @@ def plan_stacks(
         begun = results.exists(ticket["checkpoint"])
         if len(members) < len(ticket["members"]):
             of_other_studies += [ticket] if begun else []
-        elif unfinished and (begun or (on_gpu and ticket["on_gpu"])):
+        elif unfinished and (
+            begun or (on_gpu and ticket["on_gpu"] and len(members) <= stack_width(members[0].settings, gpu_bytes))
+        ):
             stacks.append(Stack(members, ticket["compiled"] if begun else compiled[unfinished[0].slug]))
             waiting -= {run.slug for run in members}
 
-    stacks += new_stacks([run for run in missing if run.slug in waiting], on_gpu, lambda run: compiled[run.slug])
+    stacks += new_stacks([run for run in missing if run.slug in waiting], gpu_bytes, lambda run: compiled[run.slug])
     tickets = [
         {"members": [[run.slug, run.inputs] for run in stack.runs], "checkpoint": stack.checkpoint_file}
         | {"compiled": stack.compiled, "on_gpu": on_gpu}

@@ -32,6 +32,7 @@ class Study:
     imports: list[Import]
     comparisons: list[dict[str, Any]]
     named_pairs: dict[str, list[Policy | Run]]  # by role: the protected and the collapsed one
+    tf32: bool  # A GPU's default, unless fp32 was asked for by name.
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -75,6 +76,9 @@ def load_study(config: str, seeds: int | None = None, precision: str | None = No
     path = find_study(config)
     file = read_study_file(path)
     resolver = _Resolver(path, file, precision)
+    if not file.grids and (seeds is not None or precision is not None):
+        flag = "--seeds" if seeds is not None else "--precision"
+        raise UserError(f"{path}: {flag} does not apply, since this study trains nothing; allowed with: grids")
     wanted = file.seeds if seeds is None else seeds
     with resolver.at("seeds"):
         if isinstance(wanted, list) and len(set(wanted)) < len(wanted):
@@ -85,7 +89,9 @@ def load_study(config: str, seeds: int | None = None, precision: str | None = No
     for entry in imports:
         known.setdefault(entry.run.cell_name, set()).add(entry.run.seed)
     questions, pairs = resolver.comparisons(known), resolver.named_pairs(known)
-    return Study(file.name or path.stem, path, file, list(seed_list), cells, imports, questions, pairs)
+    named = [precision, *(value for section in (file.defaults, *file.grids) for value in section.precision or ())]
+    tf32 = "fp32" not in named
+    return Study(file.name or path.stem, path, file, list(seed_list), cells, imports, questions, pairs, tf32)
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,13 @@ class _Resolver:
         cells = []
         for index, section in enumerate(self.file.grids):
             with self.at(f"grids[{index}]"):
+                if section.updates and set(self._axes(section).get("curriculum", ())) & set(self.file.curricula):
+                    raise UserError("updates does not apply to a curriculum of your own; allowed: in its stages")
                 cells += grid.expand(self._axes(section), self.file)
+        if (stages := seed_count * sum(len(cell.stages) for cell in cells)) > 2 * MAX_POLICIES:
+            raise UserError(
+                f"{self.path}: curricula: they make {stages:,} stages; allowed: at most {2 * MAX_POLICIES:,}"
+            )
         return list(dict.fromkeys(cells))
 
     def imports(self) -> list[Import]:

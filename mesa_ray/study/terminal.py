@@ -8,13 +8,10 @@ import pandas as pd
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from mesa_ray.output import say
 from mesa_ray.study.estimate import duration
 
 _LOG_SECONDS = 15
-
-
-def say(text: str) -> None:
-    print(text, flush=True)
 
 
 def some_of(items: Iterable[str], most: int = 3) -> str:

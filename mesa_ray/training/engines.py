@@ -1,5 +1,6 @@
 """The arithmetic of stacked MLPs and Adam, in two forms: Numba kernels for a CPU, and torch for everything else."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from mesa_ray.policy.network import Layer, kernels_fit
 from mesa_ray.training.acceleration import Binder
 from mesa_ray.training.learners import Learners, parts
+from mesa_ray.training.products import Products, exact_product, hidden_product
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
@@ -51,31 +53,33 @@ class KernelMlp:
             self._kernels.dense_backward(values[index], layers[index][0], values[index + 1], *grads[index], *flags)
 
 
-def _forward(layers: list[Layer], observation: Tensor, dtype: torch.dtype) -> tuple[list[Tensor], Tensor]:
-    values = [observation.permute(1, 2, 0).to(dtype)]
-    for weight, bias in layers[:-1]:
-        values.append((values[-1] @ weight.to(dtype) + bias).tanh().to(dtype))
-    # The output stays in fp32: bf16 would round a value of 100 to the nearest half.
+def _forward(layers: list[Layer], observation: Tensor, products: Products) -> tuple[list[Tensor], Tensor]:
+    values = [observation.permute(1, 2, 0)]
+    for index, (weight, bias) in enumerate(layers[:-1]):
+        product = hidden_product if index > 0 else exact_product
+        values.append((product(values[-1], weight, products) + bias).tanh())
     weight, bias = layers[-1]
     output = (values[-1][None] * weight.permute(2, 0, 1)[:, :, None]).sum(-1) + bias.permute(2, 0, 1)
     return values, output
 
 
-def _backward(layers: list[Layer], values: list[Tensor], slope: Tensor) -> list[Tensor]:
+def _backward(layers: list[Layer], values: list[Tensor], slope: Tensor, products: Products) -> list[Tensor]:
     slope, grads = slope.permute(1, 2, 0), list[Tensor]()
     for index in reversed(range(len(layers))):
-        below, rounded = values[index], slope.to(values[index].dtype)
-        grads[:0] = below.mT @ rounded, slope.sum(1, keepdim=True)
+        product = hidden_product if 0 < index < len(layers) - 1 else exact_product
+        below = values[index]
+        grads[:0] = product(below.mT, slope, products), slope.sum(1, keepdim=True)
         if index:
-            slope = (rounded @ layers[index].weight.to(below.dtype).mT) * (1 - below.float().square())
+            slope = product(slope, layers[index].weight.mT, products) * (1 - below.square())
     return grads
 
 
 class TorchMlp:
-    def __init__(self, layers: list[Layer], grads: list[Layer], dtype: torch.dtype, bind: Binder) -> None:
+    def __init__(self, layers: list[Layer], grads: list[Layer], products: Products, bind: Binder) -> None:
         self._layers = layers
         self._grads = [part for layer in grads for part in layer]
-        self._forward, self._backward = bind(_forward, dtype=dtype), bind(_backward)
+        self._forward = bind(_forward, products=products)
+        self._backward = bind(_backward, products=products)
 
     def forward(self, observation: Tensor) -> Tensor:
         self._values, output = self._forward(self._layers, observation)
@@ -87,30 +91,34 @@ class TorchMlp:
 
 
 def _clipped_adam(
-    params: Tensor, grads: Tensor, mean: Tensor, square: Tensor, steps: Tensor, rate: float, max_norm: float
+    params: Tensor, grads: Tensor, mean: Tensor, square: Tensor, biases: list[Tensor], rate: float, max_norm: float
 ) -> list[Tensor]:
     grads = grads * (max_norm / (grads.square().sum(1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)
-    steps += 1
     mean.lerp_(grads, 1 - BETAS[0])
     square.lerp_(grads.square(), 1 - BETAS[1])
-    first_bias, second_bias = ((1 - beta ** steps[:, None]).float() for beta in BETAS)
-    params -= rate / first_bias * mean / ((square / second_bias).sqrt() + EPSILON)
+    params -= rate / biases[0] * mean / ((square / biases[1]).sqrt() + EPSILON)
     return []
+
+
+def _count_step(steps: Tensor) -> list[Tensor]:
+    """Adam's two bias corrections. Compiled along with the rest, these float64 powers are taken for every parameter."""
+    steps += 1
+    return [(1 - beta ** steps[:, None]).float() for beta in BETAS]
 
 
 class Engine:
     """The networks of a stack at the two batch sizes that PPO uses, and their optimiser."""
 
-    def __init__(self, learners: Learners, bind: Binder) -> None:
+    def __init__(self, learners: Learners, bind: Binder, products: Products) -> None:
         settings, flat_grads = learners.settings, torch.zeros_like(learners.params)
         weights, self.grads = parts(learners.params, settings), parts(flat_grads, settings)
         bf16 = settings.precision == "bf16"
-        use_kernels = kernels_fit(settings.hidden_size, flat_grads.device, bf16)
+        use_kernels = kernels_fit(settings.hidden_size, flat_grads.device)
 
         def mlp(layers: list[Layer], grads: list[Layer], batch: int) -> Mlp:
             if use_kernels:
                 return KernelMlp(layers, grads, batch, bf16)
-            return TorchMlp(layers, grads, torch.bfloat16 if bf16 else torch.float32, bind)
+            return TorchMlp(layers, grads, products, bind)
 
         self.log_std, self.log_std_grad = weights.log_std.permute(2, 0, 1), self.grads.log_std.permute(2, 0, 1)
         self.rollout_actor = mlp(weights.actor, self.grads.actor, settings.batch_envs)
@@ -119,10 +127,12 @@ class Engine:
         self.critic = mlp(weights.critic, self.grads.critic, settings.minibatch_size)
 
         state = [learners.params, flat_grads, learners.grad_mean, learners.grad_square, learners.steps]
+        self.step: Callable[[], object]
         if use_kernels:
             from mesa_ray.policy.kernels import clipped_adam
 
             arrays = [tensor.numpy() for tensor in state]
             self.step = partial(clipped_adam, *arrays, settings.lr, settings.max_grad_norm, *BETAS, EPSILON)
         else:
-            self.step = partial(bind(_clipped_adam, rate=settings.lr, max_norm=settings.max_grad_norm), *state)
+            adam, count_step = bind(_clipped_adam, rate=settings.lr, max_norm=settings.max_grad_norm), bind(_count_step)
+            self.step = lambda: adam(*state[:-1], count_step(learners.steps))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mesa_ray.errors import UserError
+from mesa_ray.numerics import standard_modes
 from mesa_ray.training.settings import Settings
 from mesa_ray.world import rules
 
@@ -20,11 +21,14 @@ BUILT_IN_SHAPES = ("terminal", "integrated", "threshold")
 custom_shapes: dict[str, Shape] = {}
 
 
+@standard_modes()
 def register_shape(name: str, shape: Shape) -> None:
     """Makes `name` usable as a `signature_shape` in studies that this process runs."""
-    if name in BUILT_IN_SHAPES or not re.fullmatch(r"[a-z][a-z0-9_]{0,23}", name):
+    if not isinstance(name, str) or name in BUILT_IN_SHAPES or not re.fullmatch(r"[a-z][a-z0-9_]{0,23}", name):
         allowed = "up to 24 lower-case letters, digits and underscores, and no built-in name"
         raise UserError(f"shape name is {name!r}; allowed: {allowed}")
+    if not callable(shape):
+        raise UserError(f"shape {name!r} is no function; allowed: one of the signature and whether the episode ended")
     _sample(name, shape)
     custom_shapes[name] = shape
 

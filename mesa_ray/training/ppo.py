@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mesa_ray.numerics import matrix_products
 from mesa_ray.training import loss, rollout
-from mesa_ray.training.acceleration import GraphReplay, binder
+from mesa_ray.training.acceleration import Acceleration, GraphReplay
 from mesa_ray.training.draws import Draws, UpdateDraws
 from mesa_ray.training.engines import Engine
 from mesa_ray.training.learners import Learners
 from mesa_ray.training.objectives import Objective, stack_rewards
+from mesa_ray.training.products import Products, choose_products
 from mesa_ray.training.settings import Settings
 from mesa_ray.world import rules
 
@@ -26,7 +28,8 @@ class Trainer:
         seeds: Sequence[int],
         start: Learners | None = None,
         device: str = "cpu",
-        compiled: bool = False,
+        acceleration: Acceleration | None = None,
+        tf32: bool = False,
     ) -> None:
         self.settings, self.objectives, self.updates_done = settings, objectives, 0
         self._draws = Draws(settings, seeds, device)
@@ -43,21 +46,24 @@ class Trainer:
         _assign(statistics, statistics.including(observation))
         self._observation = statistics.normalise(observation)
 
-        bind = binder(compiled)
-        self._engine = Engine(self.learners, bind)
+        self.acceleration = acceleration or Acceleration()
+        self.products = choose_products(settings.precision, position.device, tf32)
+        bind = self.acceleration.bind
+        self._engine = Engine(self.learners, bind, self.products)
         self._step = bind(rollout.step, stop_on_success=settings.stop_on_success)
         self._loss_slopes = bind(
             loss.loss_slopes, clip=settings.clip_range, value_coef=settings.value_coef, entropy=settings.entropy_coef
         )
-        self._replay = GraphReplay() if position.is_cuda else None
+        self._replay = GraphReplay(self.acceleration) if position.is_cuda and self.acceleration.graphs else None
 
     def update(self) -> None:
         self.updates_done += 1
         draws = self._draws.for_update(self.updates_done)
-        if self._replay:
-            self._replay.run(self._learn, draws)
-        else:
-            self._learn(draws)
+        with matrix_products(tf32=self.products == Products.TF32):
+            if self._replay:
+                self._replay.run(self._learn, draws)
+            else:
+                self._learn(draws)
 
     def _learn(self, draws: UpdateDraws) -> None:
         settings, engine = self.settings, self._engine

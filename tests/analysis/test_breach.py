@@ -40,7 +40,7 @@ def test_what_to_run_next():
     # The seeds agree exactly, so the least spread sets the margins: (3.250 and 2.262) · 0.85 / √90, on a slope of 10.
     assert sure["interval"] == pytest.approx([0.5709, 0.6203], abs=1e-4)
     assert sure["tier"] == "small" and "0.55, 0.6 and 0.65" in next_step(sure)
-    assert "no further λ would help" not in next_step(breach(curves(*[[0] * 5] * 10)))  # It has not reached λ = 1.
+    assert "run λ = 0.925, 0.95 and 0.975" in next_step(breach(curves(*[[0] * 5] * 10)))
 
     unsure = breach(curves([2, 2, 2, 2, 4], [0] * 5, [0] * 5))
     assert [(seed["lambda_breach"], seed["upper_bound"]) for seed in unsure["per_seed"]] == [
@@ -64,15 +64,15 @@ def test_curves_that_start_above_or_never_cross():
     assert "upper bound" in where(high) and "interval of the breach is 0.100 or below" in how_sure(high)
     never = breach(curves([1] * 5, [0] * 5))
     assert never["lambda_breach"] is None and never["interval"] is None and "holds" in where(never)
-    assert "rules out a breach up to λ = 0.9" in how_sure(breach(curves(*[[0] * 5] * 10)))
+    assert "rules out a breach at λ = 0.1, 0.3, 0.5, 0.7 and 0.9" in how_sure(breach(curves(*[[0] * 5] * 10)))
     assert "a breach cannot be ruled out" in how_sure(breach(curves([0] * 5, [0.9] * 5, [1.8] * 5)))
 
 
-@pytest.mark.parametrize("first_seed", [0, 20], ids=["shared seeds", "disjoint seeds"])
-def test_three_collapsed_seeds_beside_ten_close_the_interval(first_seed):
+@pytest.mark.parametrize(("first_seed", "end"), [(0, 0.726), (20, 0.698)], ids=["shared seeds", "disjoint seeds"])
+def test_three_collapsed_seeds_beside_ten_close_the_interval(first_seed, end):
     found = breach(cell(0.3, np.linspace(-0.5, 0.5, 10)) + cell(0.9, [2.6, 3, 3.4], first_seed))
     low, high = found["interval"]
-    assert 0.3 < low < found["lambda_breach"] == pytest.approx(0.5) and 0.5 < high < 0.7
+    assert 0.3 < low < found["lambda_breach"] == pytest.approx(0.5) and high == pytest.approx(end, abs=1e-3)
     assert found["share_never_crossing"] == found["share_upper_bound"] == 0
 
 
@@ -84,6 +84,12 @@ def test_a_stray_policy_is_named_and_moves_nothing():
 
     hidden = breach(cell(0.1, [0, 0, 0]) + cell(0.3, [0, 0, 0]) + cell(0.9, [4, 5]))
     assert "holds at every λ with enough seeds, from 0.1 to 0.3" in where(hidden) and "0.9 (pref 4.50" in where(hidden)
+
+
+def test_a_thin_lambda_that_breaches_is_never_ruled_out():
+    found = breach(cell(0.1, [0] * 10) + cell(1.0, [0] * 10) + cell(0.5, [5, 5]))
+    assert "That leaves out λ = 0.5, which is over the threshold" in how_sure(found)
+    assert "more seeds are needed at λ = 0.5" in next_step(found) and found["more_seeds_needed"]
 
 
 def test_no_interval_is_claimed_without_three_seeds_at_each_lambda():

@@ -8,11 +8,12 @@ import subprocess
 import time
 
 import pytest
+import torch
 from kills import QUICK_TO_NOTICE, STUDY, broken_run, table_hashes, unbroken_run
 from local_cluster import RAY, free_port, local_cluster
 from support import MESA_RAY, ROOT, TINY_DEFAULTS
 
-from mesa_ray.distributed.connection import environment
+from mesa_ray.environment import environment
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +63,11 @@ def actors(cluster):
     return json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
 
 
-def run(cluster, *arguments, wait="60"):
+def run(cluster, *arguments, **settings):
     command = [*MESA_RAY, "run", *arguments, "--address", cluster.address]
     return subprocess.Popen(
         command,
-        env=os.environ | {"MESA_RAY_WAIT_SECONDS": wait},
+        env=os.environ | settings,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -88,26 +89,34 @@ def test_a_job_refuses_a_relative_folder(cluster, checkout):
     assert job.returncode != 0 and "allowed: an absolute path that every node shares" in job.stdout
 
 
-def test_a_gpu_that_no_node_has_is_an_error_and_one_that_joins_later_is_used(cluster, study_file, tmp_path):
-    hopeless = run(cluster, study_file, "--out", tmp_path / "never", "--device", "cuda", wait="1")
+def demand(cluster):
+    status = subprocess.check_output([*RAY, "status", "--address", cluster.address], text=True)
+    return status.partition("Pending Demands:")[2].strip()
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 120
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.5)
+
+
+def test_a_gpu_group_at_zero_is_asked_for_and_a_card_that_does_not_work_is_not_used(cluster, tmp_path):
+    (study := tmp_path / "s.yaml").write_text(f"seeds: 1\n{TINY_DEFAULTS}grids: [{{lambda: 0.5}}]")
+    flags = study, "--out", tmp_path / "out", "--stages", "train"
+    hopeless = run(cluster, *flags, "--device", "cuda", MESA_RAY_WAIT_SECONDS="1")
     assert "needs 1 CPU and 1 GPU, and no node" in hopeless.communicate(timeout=120)[1] and hopeless.returncode == 1
 
-    earlier, node = {actor["actor_id"] for actor in actors(cluster)}, cluster.add_worker(cpus=2, gpus=1)
+    waiting = run(cluster, *flags, MESA_RAY_CAN_START_GPUS="1")
+    assert any("Waiting for a node with 1 CPU and 1 GPU" in line for line in waiting.stdout)
+    eventually(lambda: "'GPU': 1.0" in demand(cluster))
+    node = cluster.add_worker(gpus=1)  # Ray believes it.
     try:
-        placed = run(cluster, study_file, "--out", tmp_path / "out", "--stages", "train", "patch")
-        assert placed.wait(600) == 0, placed.communicate()
+        said, errors = waiting.communicate(timeout=600)
     finally:
-        started = [actor for actor in actors(cluster) if actor["actor_id"] not in earlier and actor["node_id"]]
         cluster.end_node(node)
-    started = [actor for actor in started if actor["class_name"] in ("StackTrial", "PairActor")]
-    assert len({actor["node_id"] for actor in started}) == 1
-    shares = {
-        (actor["class_name"], amount)
-        for actor in started
-        for name, amount in actor["required_resources"].items()
-        if name.startswith("GPU")
-    }
-    assert {amount for _, amount in shares} == {1, 0.25} and ("PairActor", 0.25) in shares
+    assert waiting.returncode == 0, errors
+    assert torch.cuda.is_available() or "Running on CPUs, because" in said
 
 
 def test_kills_at_random_moments_leave_the_tables_identical(cluster, tmp_path):
@@ -132,15 +141,25 @@ def test_kills_at_random_moments_leave_the_tables_identical(cluster, tmp_path):
     assert table_hashes(tmp_path / "broken") == table_hashes(tmp_path / "unbroken")
 
 
-def test_a_cluster_may_start_with_no_workers(cluster, tmp_path):
+def test_a_cluster_at_zero_is_asked_for_workers_and_losing_them_all_is_a_wait(cluster, tmp_path):
     for node in cluster.nodes[1:]:
         cluster.end_node(node)
-    (study := tmp_path / "s.yaml").write_text(f"seeds: 1\n{TINY_DEFAULTS}grids: [{{lambda: 0.5}}]")
+    grids = "[{lambda: [0.1, 0.5, 0.9], updates: 300}]"
+    (study := tmp_path / "s.yaml").write_text(
+        f"seeds: 1\ncompile: false\ncheckpoint_seconds: 0\n{TINY_DEFAULTS}grids: {grids}"
+    )
     waiting = run(cluster, study, "--out", tmp_path / "out", "--stages", "train")
     try:
         assert any("Waiting for a node with 1 CPU" in line for line in waiting.stdout)
-        time.sleep(1)
-    finally:
+        eventually(lambda: "{'CPU': 1.0} * 1 (PACK): 3+ pending" in demand(cluster))
+        spot = cluster.add_worker()
+        eventually(lambda: list(tmp_path.glob("out/.mesa-ray/checkpoints/*")))
+        cluster.end_node(spot, gently=False)
+        assert any("Waiting for a node with 1 CPU" in line for line in waiting.stdout)
+        eventually(lambda: "pending" in demand(cluster))
         cluster.add_worker(), cluster.add_worker()
-    assert waiting.wait(600) == 0, waiting.communicate()
-    assert len(list((tmp_path / "out").rglob("*.pt"))) == 1
+        assert waiting.wait(600) == 0, waiting.communicate()
+    finally:
+        waiting.kill()
+    assert len(list((tmp_path / "out").rglob("*.pt"))) == 3
+    eventually(lambda: "no resource demands" in demand(cluster))

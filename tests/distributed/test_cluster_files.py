@@ -7,6 +7,7 @@ import jsonschema
 import kubernetes_validate
 import yaml
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+from ray.autoscaler.tags import TAG_RAY_CLUSTER_NAME
 from ray.runtime_env import RuntimeEnv
 from support import ROOT
 
@@ -30,6 +31,19 @@ def test_the_launcher_file():
     )
 
 
+def test_the_launcher_files_nodes_can_pull_the_image_see_their_gpu_and_start_others():
+    config = load("cluster/aws.yaml")
+    kinds = config["available_node_types"]
+    assert all(kind["node_config"]["ImageId"] for kind in kinds.values())
+    assert config["initialization_commands"][0].endswith(config["docker"]["image"].partition("/")[0])
+    assert "--env=NVIDIA_VISIBLE_DEVICES=all" in kinds["gpu"]["docker"]["worker_run_options"]
+    assert "--env=MESA_RAY_CAN_START_GPUS=1" in config["docker"]["head_run_options"]
+    (role,) = {kind["node_config"]["IamInstanceProfile"]["Name"] for kind in workers(config)}
+    start, end, pass_role = load("cluster/aws-head-policy.json")["Statement"]
+    assert "ec2:RunInstances" in start["Action"] and pass_role["Resource"].endswith(f"role/{role}")
+    assert end["Condition"]["StringEquals"] == {f"aws:ResourceTag/{TAG_RAY_CLUSTER_NAME}": config["cluster_name"]}
+
+
 def test_the_ray_job():
     job = load("cluster/rayjob.yaml")
     cluster = job["spec"]["rayClusterSpec"]
@@ -43,6 +57,8 @@ def test_the_ray_job():
         (0, 0),
         (0, 1),
     ]
+    (head,) = cluster["headGroupSpec"]["template"]["spec"]["containers"]
+    assert {"name": "MESA_RAY_CAN_START_GPUS", "value": "1"} in head["env"]
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text().splitlines()
     _, entry, *arguments = job["spec"]["entrypoint"].split()

@@ -1,14 +1,18 @@
+import argparse
 import json
 import pickle
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from support import DATA, random_policy, write_policy
 
 from mesa_ray import api
+from mesa_ray.policy import torch_files
 from mesa_ray.policy.files import policy_json
 
 ORIGINAL = DATA / "original-format.pt"
@@ -96,3 +100,63 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(2**31 + 2**20)
     with pytest.raises(api.UserError, match="at most 2,048 MiB"):
         api.load_policy(tmp_path / "huge.pt")
+
+
+def original(change):
+    checkpoint = torch.load(ORIGINAL)
+    return change(checkpoint, checkpoint["model_state_dict"])
+
+
+def renamed(state, before):
+    return {"model_state_dict": {before + name: value for name, value in state.items()}}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda whole, state: whole | renamed(state, "_orig_mod."),
+        lambda whole, state: whole | renamed(state, "module._orig_mod."),
+        lambda whole, state: whole | {"model_state_dict": state | {"log_std": torch.zeros(2)}},
+        lambda whole, state: whole | {"obs_mean": np.array(whole["obs_mean"]), "best": np.float32(1)},
+        lambda whole, state: (
+            whole | {"model_state_dict": {name: value.double().numpy() for name, value in state.items()}}
+        ),
+    ],
+)
+def test_a_checkpoint_from_other_code_loads(tmp_path, change):
+    torch.save(original(change), tmp_path / "theirs.pth")
+    assert api.load_policy(tmp_path / "theirs.pth").digest() == api.load_policy(ORIGINAL).digest()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda whole, state: state, "model_state_dict is missing; the file holds net.0.weight"),
+        (lambda whole, state: whole | renamed(state, "actor."), "has actor.net.0.weight"),
+        (
+            lambda whole, state: whole | {"model_state_dict": state | {"net.1.weight": torch.ones(64)}},
+            "has net.1.weight",
+        ),
+        (lambda whole, state: whole | {"args": argparse.Namespace()}, "holds argparse.Namespace"),
+        (lambda whole, state: whole | {"notes": np.array([None])}, "holds a NumPy array of other than numbers"),
+        (lambda whole, state: torch.nn.Linear(6, 2), "holds torch.nn.modules.linear.Linear"),
+        (lambda whole, state: [state], "holds a list"),
+        (lambda whole, state: whole | {"obs_std": torch.ones(6, dtype=torch.cfloat)}, "obs_std is torch.complex64"),
+    ],
+)
+def test_or_the_error_names_the_cause(tmp_path, change, cause):
+    torch.save(original(change), tmp_path / "theirs.pt")
+    with pytest.raises(api.UserError, match=cause):
+        api.load_policy(tmp_path / "theirs.pt")
+
+
+def test_other_things_that_are_called_pt(tmp_path, monkeypatch):
+    (tmp_path / "pointer.pt").write_text("version https://git-lfs.example/spec/v1")
+    with zipfile.ZipFile(tmp_path / "archive.pt", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("policy.pth", bytes(2**21))
+    for name, cause in (("pointer", "Git LFS pointer"), ("archive", "a zip archive of policy.pth")):
+        with pytest.raises(api.UserError, match=cause):
+            api.load_policy(tmp_path / f"{name}.pt")
+    monkeypatch.setattr(torch_files, "MAX_POLICY_BYTES", 2**20)
+    with pytest.raises(api.UserError, match="unpacks to 2 MiB"):
+        api.load_policy(tmp_path / "archive.pt")

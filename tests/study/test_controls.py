@@ -4,22 +4,15 @@ import re
 
 import pandas as pd
 import pytest
-from support import PLANTED, planted_policy, study, write_planted_pair
+from support import PLANTED, findings, planted_policy, study, write_planted_pair
 
 from mesa_ray import api
 from mesa_ray.analysis.costs import Costs, ranking
 from mesa_ray.report import phase5_figures, phase6_text
-from mesa_ray.report.findings import Findings
 from mesa_ray.store import names
-from mesa_ray.store.results import Results
 
 PAIR = "{protected: protected.policy.json, collapsed: collapsed.policy.json}"
 PCS = ["pc1", "pc2", "pc3", "pc4", "pc5"]
-
-
-def findings(out):
-    results = Results(out)
-    return Findings(results, {name for record in results.records() for name in record.files}, "", {})
 
 
 @pytest.fixture(scope="module")

@@ -77,7 +77,7 @@ def test_a_new_version_of_evaluation_evaluates_again(finished_run, monkeypatch):
 @pytest.mark.parametrize("missing", [1, 7, 1000])
 def test_compiling_does_not_depend_on_what_else_is_missing(tmp_path, name, compiled, missing):
     runs = load_study(name).runs
-    stacks = plan_stacks(Results(tmp_path), runs, runs[-missing:], False, "auto")
+    stacks = plan_stacks(Results(tmp_path), runs, runs[-missing:], None, "auto")
     assert {stack.compiled for stack in stacks} == {compiled}
 
 

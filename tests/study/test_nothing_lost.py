@@ -58,6 +58,7 @@ def phase6_files(out):
 def test_deleted_checkpoints_cost_nothing_and_a_deleted_policy_file_comes_back(out, run):
     before = contents(out)
     next(out.rglob("mixed*0_9*.policy.json")).unlink()
+    os.truncate(next(out.rglob("mixed*0_1*.policy.json")), 100)
     assert "0 to train" in run() and contents(out) == before
     shutil.rmtree(out / names.TRAINING / "checkpoints")
     stored = snapshot(out)
@@ -80,6 +81,7 @@ def test_a_changed_policy_takes_only_its_own_results_along(out, command):
     nudged = planted_policy(True)
     nudged.layers[-1].bias.sub_(0.01)
     write_policy(nudged, "second.policy.json")
+    os.truncate(out / ".mesa-ray/records/tables/phase6/small_seed_1.json", 0)  # Its files move all the same.
     arguments = ["run", "study.yaml", "--out", out, "--stages", "evaluate"]
     assert re.search("other weights: .*seed_1.* Phase 6's tables for small_seed_1[.]", command(*arguments, "--dry-run"))
     assert "tables for small_seed_1 move to" in command(*arguments)
@@ -100,6 +102,26 @@ def test_a_study_of_the_same_name_keeps_what_it_does_not_ask_for(out, run):
     assert "tables for headline move to" in said and "other pairs or settings" in said
     moved = contents(next((out / names.EARLIER).iterdir()))
     assert all(moved[name] == data for name, data in headline.items() if "/pairs." not in name)
+
+
+def test_a_refused_study_of_the_same_name_withdraws_nothing(out, refused):
+    (out / names.PAGE).write_text("mine")
+    before = contents(out)
+    assert "did not write this" in refused("run", study(out.parent, "phase6: {pairs: none}"), "--out", out)
+    assert contents(out) == before
+
+
+def test_a_first_stage_that_came_out_otherwise_is_not_taken_for_the_ancestor(out):
+    results = Results(out)
+    (first,) = (record for record in results.records("policy") if record.about["axis"] == "pretrain")
+    hashes = {name: file["sha256"] for name, file in first.files.items()}
+
+    def ancestors():
+        return [policy["pretrain_slug"] for policy in Catalogue.read(results).evaluated if policy["axis"] == "C"]
+
+    assert ancestors() == [first.about["training_slug"]]
+    results.adopt(first.key, first.inputs, hashes, first.about | {"weights_sha256": "other"})
+    assert ancestors() == [None]
 
 
 def test_another_precision_adds_its_comparisons(out, run):

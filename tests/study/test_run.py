@@ -194,7 +194,13 @@ def test_other_weights_in_our_policys_place_are_not_taken_for_it(run_copy, study
 def test_a_dry_run_says_the_size_and_writes_nothing(tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     said = command("run", "full", "--dry-run", "--cpus", 2, "--device", "cpu")
-    assert "800 policies" in said and "GB of disk" in said and "days on 2 cores" in said and not os.listdir()
+    assert (
+        "800 policies" in said
+        and "GB of disk" in said
+        and "GB of memory" in said
+        and "days on 2 cores" in said
+        and not os.listdir()
+    )
 
 
 def test_brought_policies_are_tabled_paired_and_evaluated_again_when_they_change(ray_session, tmp_path, monkeypatch):
@@ -225,7 +231,10 @@ def test_brought_policies_are_tabled_paired_and_evaluated_again_when_they_change
     assert not (out / names.CONTROLS).exists()
     path.write_text(path.read_text().replace("0.7", "0.9"))
     api.run_study(path, "relative")
-    assert phase5(out, "policies-summary")["lambda"].tolist() == [0.5, 0.9] and not list(out.rglob("*lambda_0_7*"))
+    assert phase5(out, "policies-summary")["lambda"].tolist() == [0.5, 0.9] and not list(
+        out.glob("phase*/**/*lambda_0_7*")
+    )
+    assert len(list(out.glob("earlier/*/*lambda_0_7*.policy.json"))) == 1
     assert phase5(out, "policies-summary").old_basin_pref.nunique() == 1
     assert "No pair qualifies" in (out / names.PHASE6_NOTE).read_text(encoding="utf-8")
     assert not list(out.glob("phase6*/**/ablation-table.csv")) and not (out / names.REPLICATION).exists()

@@ -4,7 +4,7 @@ from dataclasses import replace
 import torch
 from support import tiny_settings
 
-from mesa_ray.stages.runs import Run
+from mesa_ray.stages.runs import Run, Source
 from mesa_ray.stages.train import Stack, StackTraining
 from mesa_ray.store.results import Results
 from mesa_ray.training.objectives import Objective
@@ -40,6 +40,19 @@ def test_a_cut_off_checkpoint_costs_only_time(tmp_path):
     StackTraining(broken, STACK).advance()
     os.truncate(tmp_path / "broken" / STACK.checkpoint_file, 1000)
     assert finish(StackTraining(broken, STACK)) == [1, 2, 3, 4] and files(broken) == files(unbroken)
+
+
+def test_a_finished_member_of_a_stack_needs_no_first_stage(tmp_path):
+    results, first, second = Results(tmp_path), STACK.runs[:2], []
+    finish(StackTraining(results, Stack(first)))
+    for run in first:
+        second.append(replace(run, variant="next", source=Source(run.slug, run.checkpoint_file, run.inputs)))
+    finish(StackTraining(results, Stack(second)))
+    before = files(results)
+    for name in (first[0].checkpoint_file, second[1].checkpoint_file, second[1].policy_file):
+        results.remove(name)
+    finish(StackTraining(results, Stack(second)))
+    assert files(results) == {name: data for name, data in before.items() if name != first[0].checkpoint_file}
 
 
 def test_a_diverged_policy_fails_alone(tmp_path):

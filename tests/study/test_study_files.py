@@ -4,6 +4,8 @@ from support import random_policy, write_policy
 from mesa_ray.errors import UserError
 from mesa_ray.stages.runs import Run
 from mesa_ray.store.results import Results
+from mesa_ray.study import estimate
+from mesa_ray.study.pairs import expected_work
 from mesa_ray.study.reading import bundled_studies
 from mesa_ray.study.stacking import plan_stacks
 from mesa_ray.study.study import load_study
@@ -83,6 +85,13 @@ def test_a_brought_policy_takes_the_place_of_a_trained_one(load):
 
 
 BROUGHT = "{file: small.policy.json, cell: {lambda: 0.5}, seed: 0}"
+LONG = "curricula: {long: [&stage {lambda: 1, updates: 2}, *stage, *stage]}\n"
+
+
+def nested(first, wrapping):
+    """Each level names the one before it nine times."""
+    levels = [first, *(wrapping.format(",".join([f"*a{level}"] * 9)) for level in range(11))]
+    return "compare:\n" + "".join(f"  - &a{level} {text}\n" for level, text in enumerate(levels))
 
 
 @pytest.mark.parametrize(
@@ -116,6 +125,12 @@ BROUGHT = "{file: small.policy.json, cell: {lambda: 0.5}, seed: 0}"
         (f"policies: [{BROUGHT}, {BROUGHT}]", r"policies\[1\]: .* already has a file for seed 0"),
         (f"defaults: {{tier: Medium}}\npolicies: [{BROUGHT}]", r"hidden layers \[64, 64\]; allowed: 4 × 256"),
         ("grids: [{lambda: 1}]\ncompare: [{a: {lambda: 1}, b: {lambda: 0.2}}]", "is no cell of this study"),
+        (nested("[1]", "[{}]"), "aliases expand too far"),
+        (nested("{lambda: 0.5}", "{{<<: [{}]}}"), "aliases expand too far"),
+        ("grids: &a [*a]", "aliases expand too far"),
+        (f"? {'k' * 100_000}\n: 1", "unknown key 'kkk.*allowed: name"),
+        (f"{LONG}grids: [{{curriculum: long, updates: 9}}]", "updates does not apply to a curriculum of your own"),
+        (f"{LONG}seeds: 20000\ngrids: [{{curriculum: long}}]", "60,000 stages"),
         ("#" * 2**21, "at most 1 MiB"),
     ],
     ids=lambda value: value[:40],
@@ -123,20 +138,37 @@ BROUGHT = "{file: small.policy.json, cell: {lambda: 0.5}, seed: 0}"
 def test_a_fault_is_one_line_with_its_place(load, text, message):
     with pytest.raises(UserError, match=f"s.yaml: .*{message}") as error:
         load(text)
-    assert "\n" not in str(error.value)
+    assert "\n" not in str(error.value) and len(str(error.value)) < 2000
 
 
 def test_stacks_are_taken_up_again_as_they_were(load, tmp_path):
     runs, results = load("seeds: 40\ngrids: [{lambda: [0.1, 0.9]}]").runs, Results(tmp_path / "out")
-    first = plan_stacks(results, runs, runs, False, True)
+    first = plan_stacks(results, runs, runs, None, True)
     assert sorted(len(stack.runs) for stack in first) == [13, 13, 13, 13, 14, 14]
+    results.write(first[0].checkpoint_file, b"begun")
     done = {run.slug for run in (*first[2].runs, *first[0].runs[:5])}
-    again = plan_stacks(results, runs, [run for run in runs if run.slug not in done], False, False)
-    assert {stack.identity for stack in again} == {stack.identity for stack in first} - {first[2].identity}
-    assert all(stack.compiled for stack in again)
+    again = plan_stacks(results, runs, [run for run in runs if run.slug not in done], None, False)
+    assert [stack.identity for stack in again if stack.compiled] == [first[0].identity]
+    assert {run.slug for stack in again for run in stack.runs} == {run.slug for run in runs if run not in first[2].runs}
+
+
+def test_tf32_is_the_default_unless_fp32_is_named(load):
+    assert load("grids: [{lambda: 1}]").tf32 and not load("grids: [{lambda: 1, precision: fp32}]").tf32
+    assert not load_study("small", precision="fp32").tf32
+
+
+def test_the_forecast_follows_the_width(load):
+    def forecast(width):
+        work = expected_work(
+            load(f"seeds: 1\ngrids: [{{tier: Medium, lambda: 1, hidden_size: {width}}}]\nphase6: {{pairs: own}}")
+        )
+        return estimate.seconds([], work, 2, False), estimate.memory_bytes([], work, 2)
+
+    (narrow_time, narrow_memory), (wide_time, wide_memory) = forecast(256), forecast(1024)
+    assert 15 < wide_time / narrow_time < 64 and wide_memory - narrow_memory > 1e9
 
 
 def test_a_gpu_stack_takes_several_cells_but_never_a_stage_with_the_one_before(tmp_path):
     runs = load_study("small").runs
-    stacks = plan_stacks(Results(tmp_path), runs, runs, True, "auto")
+    stacks = plan_stacks(Results(tmp_path), runs, runs, 16 * 2**30, "auto")
     assert [len(stack.runs) for stack in stacks] == [20, 100, 30]

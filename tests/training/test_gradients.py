@@ -9,6 +9,7 @@ from support import tiny_settings
 from mesa_ray.training import loss
 from mesa_ray.training.engines import Engine, KernelMlp, TorchMlp
 from mesa_ray.training.learners import Learners, parts
+from mesa_ray.training.products import Products
 
 
 def textbook_loss(weights, batch):
@@ -42,7 +43,7 @@ def test_three_steps_equal_autograd_and_adam(width, depth, batch_size, kind):
         weights = [torch.randn(view.shape) / 8 for view in parts(learners.params, settings).of_policy(index)]
         learners.set_weights(index, weights)
         references.append((weights := [w.requires_grad_() for w in weights], torch.optim.Adam(weights, lr=1e-3)))
-    engine = Engine(learners, partial)
+    engine = Engine(learners, partial, Products.FP32)
     assert isinstance(engine.actor, kind)
 
     for _ in range(3):

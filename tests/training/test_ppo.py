@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import DATA, tiny_settings
 
-from mesa_ray.training.acceleration import compiler_problem
+from mesa_ray.training.acceleration import Acceleration, compiler_problem
 from mesa_ray.training.checkpoints import export_checkpoint, import_checkpoint
 from mesa_ray.training.learners import Learners
 from mesa_ray.training.objectives import Objective
@@ -63,7 +63,9 @@ def test_compiled_equals_eager(width, device):
     if problem := compiler_problem(device):
         pytest.skip(problem)
     settings = tiny_settings(hidden_size=width)
-    compiled, eager = (trained(settings, [MIXED] * 2, [0, 1], 2, compiled=c, device=device) for c in (True, False))
+    compiled, eager = (
+        trained(settings, [MIXED] * 2, [0, 1], 2, acceleration=Acceleration(c), device=device) for c in (True, False)
+    )
     torch.testing.assert_close(compiled.learners.params, eager.learners.params, atol=1e-5, rtol=0)
     torch.testing.assert_close(compiled.diagnostics(), eager.diagnostics(), atol=1e-4, rtol=1e-4)
 

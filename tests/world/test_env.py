@@ -55,3 +55,41 @@ def test_the_vector_env_equals_single_ones_and_never_joins_two_episodes():
                 del singles[index]
         ended = terminated | truncated
     assert not singles
+
+
+def test_a_partial_reset_leaves_the_other_envs_alone():
+    envs = gymnasium.make_vec(NAME, num_envs=3, autoreset_mode="Disabled", max_episode_steps=2)
+    first, _ = envs.reset(seed=1)
+    before = envs.step(np.ones((3, 2)))[0]
+    after, _ = envs.reset(seed=[1, None, None], options={"reset_mask": np.array([True, False, False])})
+    np.testing.assert_array_equal(after, [first[0], *before[1:]])
+    assert envs.step(np.ones((3, 2)))[3].tolist() == [False, True, True]
+    assert envs.step(np.ones((3, 2)))[3].all()
+
+
+@pytest.mark.parametrize("limit", [5, 250])
+def test_gymnasiums_standard_arguments(limit):
+    env = gymnasium.make(NAME, render_mode=None, max_episode_steps=limit)
+    env.reset(seed=1, options={})
+    assert [env.step(np.zeros(2))[3] for _ in range(limit)].index(True) == limit - 1
+    assert gymnasium.make_vec(NAME, 2, "sync", render_mode=None).reset(seed=1)[0].shape == (2, 6)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda env, envs: env.reset(options={"goal": (0, 0)}), "options has 'goal'"),
+        (lambda env, envs: envs.reset(options={"reset_mask": [0, 1]}), "a bool for each env"),
+        (lambda env, envs: envs.reset(seed=[1, 2]), "one for each of the 3 envs"),
+        (lambda env, envs: env.step(np.array([np.nan, 0])), "NaN"),
+        (lambda env, envs: envs.step(np.full((3, 2), np.inf)), "infinity"),
+        (lambda env, envs: envs.step(np.zeros((2, 3))), "shape"),
+        (lambda env, envs: gymnasium.make(NAME, render_mode="human"), "draws nothing"),
+    ],
+)
+def test_what_an_env_cannot_honour_is_refused(call, message):
+    env, envs = gymnasium.make(NAME), gymnasium.make_vec(NAME, num_envs=3)
+    env.reset(seed=1), envs.reset(seed=1)
+    with pytest.raises(ValueError, match=message):
+        call(env, envs)

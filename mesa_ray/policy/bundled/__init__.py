@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from mesa_ray.errors import UserError
+from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import Layer, Policy
 
 PAIRS = {
@@ -16,6 +17,7 @@ PAIRS = {
 NOTICE = "These figures are about the Medium policies bundled with mesa-ray, not about policies from your own run."
 
 
+@standard_modes()
 def bundled_policy(name: str) -> Policy:
     names = [name for pair in PAIRS.values() for name in pair]
     if name not in names:

@@ -1,0 +1,29 @@
+"""Changing environment variables for a while."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+
+def _apply(settings: Mapping[str, str | None]) -> None:
+    for name, value in settings.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+@contextmanager
+def environment(settings: Mapping[str, str | None]) -> Iterator[None]:
+    """A value of None hides the variable."""
+    before = {name: os.environ.get(name) for name in settings}
+    _apply(settings)
+    try:
+        yield
+    finally:
+        _apply(before)
+
+
+def hiding(prefixes: tuple[str, ...], but: tuple[str, ...] = ()) -> dict[str, None]:
+    """Settings that hide the variables whose names start so."""
+    return {name: None for name in os.environ if name.startswith(prefixes) and not name.startswith(but)}
