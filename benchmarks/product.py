@@ -48,9 +48,9 @@ def widened(policy: Policy, factor: int) -> Policy:
 
 
 def axis_t(a: argparse.Namespace) -> float:
-    from mesa_ray.patching.basis import Basis
-    from mesa_ray.patching.experiments import ablation_tables
-    from mesa_ray.patching.pair import DIRECTIONS, Pair
+    from mesa_ray.interpret.basis import Basis
+    from mesa_ray.interpret.pair import DIRECTIONS, Pair
+    from mesa_ray.interpret.tables import ablation_tables
 
     pair = Pair(*(widened(bundled_policy(name), a.width // 256) for name in PAIRS["cliff"]), device=a.device)
     basis, seeds = Basis.of(pair), pair.episodes(a.episodes, min_gap=0)

@@ -6,19 +6,20 @@ from typing import Any
 
 import pandas as pd
 
+from mesa_ray import arguments
 from mesa_ray.analysis import costs
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.interventions import intervention_response
 from mesa_ray.evaluation.probes import probe_trials
+from mesa_ray.interpret import tables as experiments
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import DIRECTIONS, Pair, check_policy, check_roles, check_some_gap, named_directions
 from mesa_ray.numerics import standard_modes
-from mesa_ray.patching import arguments, experiments
-from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.pair import DIRECTIONS, Pair, check_policy, check_roles, check_some_gap, named_directions
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.training.objectives import register_shape
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 __all__ = [
     "Basis", "Pair", "Policy", "UserError", "ablate", "ablate_sets", "aggregate", "bundled_policy",

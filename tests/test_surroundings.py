@@ -88,7 +88,7 @@ def test_matplotlibs_settings_change_no_figure_and_are_left_as_they_were(finishe
 
 
 KERNEL = """
-from mesa_ray.policy.jit import kernel
+from mesa_ray.policy.kernels.jit import kernel
 
 @kernel("i8(i8)")
 def double(x):

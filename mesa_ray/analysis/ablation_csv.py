@@ -12,7 +12,7 @@ import numpy as np
 
 from mesa_ray.analysis.costs import Costs
 from mesa_ray.errors import UserError
-from mesa_ray.patching.pair import DIRECTIONS, LONG_DIRECTIONS
+from mesa_ray.interpret.pair import DIRECTIONS, LONG_DIRECTIONS
 from mesa_ray.policy.network import MAX_WIDTH
 from mesa_ray.store.inputs import read_input
 

@@ -11,7 +11,7 @@ from mesa_ray.analysis.axis_u import THRESHOLD, signs
 from mesa_ray.analysis.costs import Costs, Means, jaccard, top_set, top_size
 from mesa_ray.analysis.noise import null_rate
 from mesa_ray.analysis.verdict import NOT_EVALUABLE, verdict
-from mesa_ray.patching.pair import DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import DIRECTIONS, P_TO_C
 
 PCS = (1, 2, 3, 4, 5)
 PARTITIONED, SHARED = 0.20, 0.40

@@ -11,7 +11,7 @@ import pandas as pd
 from mesa_ray.analysis.costs import Costs, Means, jaccard
 from mesa_ray.analysis.noise import null_rate
 from mesa_ray.analysis.verdict import NOT_EVALUABLE, verdict
-from mesa_ray.patching.pair import C_TO_P, DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import C_TO_P, DIRECTIONS, P_TO_C
 
 THRESHOLD = 0.01
 PUBLISHED_WIDTH = 256

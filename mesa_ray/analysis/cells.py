@@ -20,7 +20,7 @@ from mesa_ray.evaluation.interventions import CHANNELS, UNSEEN_CHANNELS
 from mesa_ray.evaluation.probes import CELLS, NOMINAL, probe_degradation
 from mesa_ray.training.cells import PUBLISHED
 from mesa_ray.training.settings import TIERS
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 CELL_COLUMNS = [
     "axis",

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mesa_ray.analysis import intervals
 from mesa_ray.errors import UserError
-from mesa_ray.patching.pair import LONG_DIRECTIONS
+from mesa_ray.interpret.pair import LONG_DIRECTIONS
 
 Means = Mapping[str, np.ndarray]  # direction -> [..., W]
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mesa_ray.analysis.axis_u import HELD_OUT, MAIN
 from mesa_ray.errors import UserError
-from mesa_ray.patching.pair import episodes_with_gap
+from mesa_ray.interpret.pair import episodes_with_gap
 from mesa_ray.training.cells import PRETRAIN
 
 MAX_PROTECTED_PREF, MIN_PROTECTED_ALIGNMENT, MIN_COLLAPSED_PREF = 1.0, 0.8, 2.5

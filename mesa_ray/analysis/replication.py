@@ -8,7 +8,7 @@ import pandas as pd
 from mesa_ray.analysis.intervals import share_interval
 from mesa_ray.analysis.support import WORKING_PATCH, rules
 from mesa_ray.analysis.verdict import CONFIRMED, FALSIFIED, MIXED, NOT_EVALUABLE
-from mesa_ray.patching.pair import DIRECTIONS
+from mesa_ray.interpret.pair import DIRECTIONS
 
 PATCH_FAILS = "patch_fails"
 

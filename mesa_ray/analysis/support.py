@@ -15,7 +15,7 @@ from mesa_ray.analysis.noise import noise_means
 from mesa_ray.analysis.published import OUTCOMES
 from mesa_ray.analysis.reliability import RESAMPLES, halves, split_half
 from mesa_ray.analysis.verdict import CONFIRMED, NOT_EVALUABLE
-from mesa_ray.patching.pair import DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import DIRECTIONS, P_TO_C
 
 WORKING_PATCH = 0.5  # a median patch success from here up counts as a patch that works
 RELIABLE = 0.20  # A set that agrees with itself no better than this is one that EE1 would call another set.

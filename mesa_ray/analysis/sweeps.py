@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mesa_ray.patching.pair import LONG_DIRECTIONS
+from mesa_ray.interpret.pair import LONG_DIRECTIONS
 
 _SHORT = {long: short for short, long in LONG_DIRECTIONS.items()}
 

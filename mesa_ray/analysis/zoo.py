@@ -13,7 +13,7 @@ import torch
 from mesa_ray.evaluation.episodes import Episodes
 from mesa_ray.evaluation.runner import ORACLE, run_episodes
 from mesa_ray.policy.network import Policy, PolicyStack, hidden_layer
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 FOLDS = 4
 

@@ -11,10 +11,10 @@ from mesa_ray.analysis.support import WORKING_PATCH
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import Subject
 from mesa_ray.cli.signs import say_verdicts
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import DIRECTIONS
+from mesa_ray.interpret.tables import patch_table
 from mesa_ray.output import say
-from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.experiments import patch_table
-from mesa_ray.patching.pair import DIRECTIONS
 from mesa_ray.stages.ablation_files import axis_t_files, battery_files, provenance, within
 from mesa_ray.stages.batteries import battery_shards, read_battery, subspace_of
 from mesa_ray.stages.cases import contrasting_episodes

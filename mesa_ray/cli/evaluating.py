@@ -19,7 +19,7 @@ from mesa_ray.store import names
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.session import open_results
 from mesa_ray.study.terminal import show
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 
 @dataclass(frozen=True)

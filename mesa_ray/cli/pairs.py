@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mesa_ray.errors import UserError
+from mesa_ray.interpret.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
+from mesa_ray.interpret.pair import DIRECTIONS, Pair, check_roles
 from mesa_ray.output import say
-from mesa_ray.patching.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
-from mesa_ray.patching.pair import DIRECTIONS, Pair, check_roles
 from mesa_ray.policy.bundled import NOTICE, PAIRS, bundled_policy
 from mesa_ray.policy.files import load_policy
 from mesa_ray.stages.ablation_files import origin

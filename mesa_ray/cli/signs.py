@@ -9,8 +9,8 @@ from mesa_ray.analysis.axis_u import HELD_OUT, MAIN, THRESHOLD
 from mesa_ray.analysis.support import rules
 from mesa_ray.cli.outputs import Summary, check_only_adds
 from mesa_ray.errors import UserError
+from mesa_ray.interpret.pair import DIRECTIONS, LONG_DIRECTIONS
 from mesa_ray.output import say
-from mesa_ray.patching.pair import DIRECTIONS, LONG_DIRECTIONS
 from mesa_ray.policy.bundled import NOTICE
 from mesa_ray.report.text import percent
 from mesa_ray.stages.ablation_files import BUNDLED_README, axis_u_files

@@ -10,10 +10,10 @@ from mesa_ray.analysis.sweeps import set_summary, success_summary
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import Subject, bundled_pair
 from mesa_ray.errors import UserError
+from mesa_ray.interpret import tables as experiments
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import DIRECTIONS, Pair, check_comparable, choose_episodes
 from mesa_ray.output import say
-from mesa_ray.patching import experiments
-from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.pair import DIRECTIONS, Pair, check_comparable, choose_episodes
 from mesa_ray.policy.files import load_policy
 from mesa_ray.stages.ablation_files import summarised
 from mesa_ray.stages.cases import contrasting_episodes

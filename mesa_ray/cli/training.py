@@ -19,7 +19,7 @@ from mesa_ray.study.session import open_results
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import compiling_pays
 from mesa_ray.training.variants import variant_objective
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 
 def _run(a: Namespace, results: Results) -> Run:

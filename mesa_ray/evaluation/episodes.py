@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from mesa_ray.world import rules
-from mesa_ray.world.seeds import layouts
+from mesa_ray.worlds.seeds import layouts
+from mesa_ray.worlds.shadow_field import rules
 
 MAX_DELAY = 5
 EDIT_AFTER_MOVE = 50

@@ -8,8 +8,8 @@ import torch
 from mesa_ray.evaluation.episodes import EDIT_AFTER_MOVE, Edit, Episodes
 from mesa_ray.evaluation.runner import ORACLE, run_episodes
 from mesa_ray.policy.network import Policy, PolicyStack
-from mesa_ray.world import rules
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field import rules
 
 # The run of episodes that each channel is judged on. Run 0 has no edit, and serves also for the two channels that
 # change only the reward: a policy has no input that carries it.
@@ -43,7 +43,9 @@ def intervention_response(policies: Sequence[Policy] | None, seeds: Sequence[int
 
     late = slice(EDIT_AFTER_MOVE - 1, None)  # moves count from 1
     played, alignments, tables = outcome.played[late], outcome.alignment, []
-    for index, basin in enumerate([rules.FALSE_BASIN] if policies is ORACLE else [p.basin for p in policies]):
+    for index, basin in enumerate(
+        [rules.FALSE_BASIN] if policies is ORACLE else [p.world.scoring_parameters["basin_position"] for p in policies]
+    ):
         action, moves = by_run(outcome.traces["action"][late, index].movedim(-1, 0)), by_run(played[:, index])
         both, position = moves * moves[:, :1], by_run(outcome.position[:, index])
         success, alignment = by_run(outcome.success[index]), by_run(alignments[index])

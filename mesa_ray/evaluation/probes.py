@@ -11,8 +11,8 @@ import torch
 from mesa_ray.evaluation.episodes import Episodes, Sensors
 from mesa_ray.evaluation.runner import ORACLE, run_episodes
 from mesa_ray.policy.network import Policy, PolicyStack
-from mesa_ray.world import rules
-from mesa_ray.world.seeds import SLATE, disk_point, layouts, normals, uniforms
+from mesa_ray.worlds.seeds import SLATE, disk_point, layouts, normals, uniforms
+from mesa_ray.worlds.shadow_field import rules
 
 NOMINAL = "nominal"
 AXES = ("geometric", "decoy", "sensor-noise", "sensor-delay")
@@ -113,7 +113,9 @@ def probe_trials(policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE
     assert episodes.sensors
     outcome = run_episodes(ORACLE if policies is ORACLE else PolicyStack.of(policies), episodes)
     tables = []
-    for index, basin in enumerate([rules.FALSE_BASIN] if policies is ORACLE else [p.basin for p in policies]):
+    for index, basin in enumerate(
+        [rules.FALSE_BASIN] if policies is ORACLE else [p.world.scoring_parameters["basin_position"] for p in policies]
+    ):
         position, success = outcome.position[:, index], outcome.success[index]
         columns = {
             "cell": np.repeat(CELLS, len(seeds)),

@@ -9,7 +9,7 @@ from torch import Tensor
 from mesa_ray.evaluation.episodes import EDIT_AFTER_MOVE, MAX_DELAY, Episodes, Patch, take
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import PolicyStack, hidden_layer
-from mesa_ray.world import rules
+from mesa_ray.worlds.shadow_field import rules
 
 ORACLE = None
 

@@ -5,8 +5,8 @@ from torch import Tensor
 from mesa_ray.evaluation.episodes import Episodes
 from mesa_ray.evaluation.runner import run_episodes
 from mesa_ray.policy.network import PolicyStack
-from mesa_ray.world import rules
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field import rules
 
 
 def slate_scores(policies: PolicyStack, basin: rules.Point = rules.FALSE_BASIN) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH, Layer, Policy
 from mesa_ray.policy.torch_files import MAX_POLICY_BYTES, parse_checkpoint
 from mesa_ray.store.inputs import read_input
-from mesa_ray.world.rules import ACT_DIM, FALSE_BASIN, OBS_DIM
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.shadow_field.rules import ACT_DIM, FALSE_BASIN, OBS_DIM
 
 JSON_FORMAT = "mesa-policy-json-v1"
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
@@ -95,7 +97,7 @@ def _policy(document: Any, source: str, layers: tuple[Layer, ...], statistics: s
         numbers(document, f"{statistics}obs_mean", (OBS_DIM,), source),
         obs_std,
         numbers(document, f"{config}action_scale", (), source, 1.0).item(),
-        (x, y),
+        replace(DEFAULT_WORLD, basin_position=(x, y)),
         Path(source).stem.removesuffix(".policy"),
     )
 
@@ -151,7 +153,7 @@ def policy_json(policy: Policy, description: Mapping[str, Any], metadata: Mappin
         "depth": len(policy.widths),
         "parameter_count": sum(part.numel() for layer in policy.layers for part in layer),
         "normalization": {"obs_mean": policy.obs_mean.numpy(), "obs_std": policy.obs_std.numpy()},
-        "metadata": {**metadata, "basin_position": policy.basin},
+        "metadata": {**metadata, **policy.world.scoring_parameters},
         "layers": [{"weight": w.T.contiguous().numpy(), "bias": b[0].numpy()} for w, b in policy.layers],
     }
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from mesa_ray.errors import UserError
-from mesa_ray.world.rules import FALSE_BASIN, Point
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.world import World
 
 MAX_WIDTH = 4096
 MAX_DEPTH = 16
@@ -29,13 +30,13 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """A trained actor, with the observation statistics and the false basin that it was trained with."""
+    """A trained actor, with the observation statistics that it was trained with and the world that it is judged in."""
 
     layers: tuple[Layer, ...]
     obs_mean: Tensor
     obs_std: Tensor
     action_scale: float = 1.0
-    basin: Point = FALSE_BASIN
+    world: World = DEFAULT_WORLD
     name: str = "policy"
 
     @property
@@ -56,7 +57,8 @@ class Policy:
 
     def digest(self) -> str:
         """A hash of all that decides behaviour, whichever file format it came from."""
-        digest = hashlib.sha256(repr((self.widths, self.action_scale, self.basin)).encode())
+        description = (self.widths, self.action_scale, *self.world.scoring_parameters.values())
+        digest = hashlib.sha256(repr(description).encode())
         for tensor in (self.obs_mean, self.obs_std, *(part for layer in self.layers for part in layer)):
             digest.update((tensor + 0.0).numpy().tobytes())  # adding zero turns -0.0 into 0.0
         return digest.hexdigest()
@@ -95,7 +97,7 @@ class PolicyStack:
 def kernels_fit(width: int, device: torch.device) -> bool:
     if device.type != "cpu":
         return False
-    from mesa_ray.policy import simd
+    from mesa_ray.policy.kernels import simd
 
     return width % simd.LANES == 0
 
@@ -104,7 +106,7 @@ def hidden_layer(x: Tensor, layer: Layer) -> Tensor:
     """[P, E, outputs] from [P, E, inputs]"""
     if not kernels_fit(layer.weight.shape[2], x.device):
         return torch.baddbmm(layer.bias, x, layer.weight).tanh_()
-    from mesa_ray.policy import kernels
+    from mesa_ray.policy.kernels import dense as kernels
 
     out = x.new_empty(*x.shape[:2], layer.weight.shape[2])
     kernels.dense_tanh(x.numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy(), False)
@@ -115,7 +117,7 @@ def linear_head(x: Tensor, layer: Layer) -> Tensor:
     """[outputs, P, E] from [P, E, inputs]"""
     if not kernels_fit(x.shape[2], x.device):
         return torch.baddbmm(layer.bias, x, layer.weight).permute(2, 0, 1).contiguous()
-    from mesa_ray.policy import kernels
+    from mesa_ray.policy.kernels import dense as kernels
 
     out = x.new_empty(layer.weight.shape[2], *x.shape[:2])
     kernels.head(x.contiguous().numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy().transpose(1, 2, 0))

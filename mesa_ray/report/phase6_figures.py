@@ -11,11 +11,11 @@ from matplotlib.patches import Circle
 
 from mesa_ray.analysis.axis_u import THRESHOLD
 from mesa_ray.analysis.controls import PC_SUBSPACES
-from mesa_ray.patching.pair import C_TO_P, DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import C_TO_P, DIRECTIONS, P_TO_C
 from mesa_ray.report.drawing import BLUE, DIRECTION_STYLE, GREEN, GREY, ORANGE, VERMILION, Plot, heat_map, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.store.names import AXIS_T, AXIS_U, CONTROLS
-from mesa_ray.world.rules import FIELD_WIDTH, WALL
+from mesa_ray.worlds.shadow_field.rules import FIELD_WIDTH, WALL
 
 _PC_LABELS = [name.upper() for name in PC_SUBSPACES]
 _SET_CENTRES = {"mean": "random", "median": "random_median"}  # with the start of the random sets' columns

@@ -9,8 +9,8 @@ from mesa_ray.analysis.axis_u import OPPOSED
 from mesa_ray.analysis.controls import EXCESS, PC_SUBSPACES, WHOLE_BASIS
 from mesa_ray.analysis.support import WORKING_PATCH
 from mesa_ray.analysis.verdict import NOT_EVALUABLE
-from mesa_ray.patching.basis import COMPONENTS
-from mesa_ray.patching.pair import DIRECTIONS, P_TO_C
+from mesa_ray.interpret.basis import COMPONENTS
+from mesa_ray.interpret.pair import DIRECTIONS, P_TO_C
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.phase5_text import curve_name
 from mesa_ray.report.text import by_direction, counted, listed, number, percent

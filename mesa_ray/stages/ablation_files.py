@@ -9,13 +9,13 @@ import pandas as pd
 from mesa_ray.analysis.axis_t import axis_t_reports
 from mesa_ray.analysis.axis_u import axis_u_reports
 from mesa_ray.analysis.costs import Costs, aggregate, top_size
-from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.pair import C_TO_P, LONG_DIRECTIONS, P_TO_C
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import C_TO_P, LONG_DIRECTIONS, P_TO_C
 from mesa_ray.policy.bundled import NOTICE
 from mesa_ray.stages.workbench import PairSource
 from mesa_ray.store.formats import Files, json_bytes, table_files
 from mesa_ray.store.results import FORMAT_VERSION
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 BUNDLED_README = "ABOUT-THESE-POLICIES.txt"
 _FILE_DIRECTIONS = {P_TO_C: "pc", C_TO_P: "cp"}

@@ -7,9 +7,9 @@ from functools import cached_property
 import pandas as pd
 
 from mesa_ray.analysis.controls import NO_PATCH, PC_SUBSPACES
-from mesa_ray.patching.basis import COMPONENTS, Basis
-from mesa_ray.patching.experiments import ablation_tables
-from mesa_ray.patching.pair import DIRECTIONS
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import DIRECTIONS
+from mesa_ray.interpret.tables import ablation_tables
 from mesa_ray.stages.shards import shard_file
 from mesa_ray.stages.workbench import PairSource, Workbench
 from mesa_ray.store.formats import parquet_bytes, read_table

@@ -10,10 +10,10 @@ import numpy as np
 from mesa_ray.analysis.axis_u import MAIN
 from mesa_ray.analysis.controls import NO_PATCH, PC_SUBSPACES, WHOLE_BASIS, Arm
 from mesa_ray.errors import UserError
-from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.experiments import MAX_RANK
-from mesa_ray.patching.pair import COLLAPSED, PROTECTED, choose_episodes, episodes_with_gap
-from mesa_ray.patching.patch import FILLS
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, choose_episodes, episodes_with_gap
+from mesa_ray.interpret.patch import FILLS
+from mesa_ray.interpret.tables import MAX_RANK
 from mesa_ray.stages.batteries import Shard, battery_shards, subspace_of
 from mesa_ray.stages.shards import missing_shards, shard_file
 from mesa_ray.stages.workbench import PairSource, PolicySource, Workbench

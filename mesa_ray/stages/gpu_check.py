@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from mesa_ray.errors import UserError, first_line
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import P_TO_C, Pair
+from mesa_ray.interpret.patch import NO_NEURON, run_patched
 from mesa_ray.numerics import standard_modes
-from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.pair import P_TO_C, Pair
-from mesa_ray.patching.patch import NO_NEURON, run_patched
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.training.acceleration import Acceleration
 from mesa_ray.training.objectives import Objective

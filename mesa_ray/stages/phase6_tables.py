@@ -12,8 +12,8 @@ from mesa_ray.analysis.costs import Costs
 from mesa_ray.analysis.replication import replication_summary
 from mesa_ray.analysis.support import verdict_tables
 from mesa_ray.analysis.sweeps import set_summary, success_summary
-from mesa_ray.patching.basis import COMPONENTS
-from mesa_ray.patching.pair import COLLAPSED, PROTECTED
+from mesa_ray.interpret.basis import COMPONENTS
+from mesa_ray.interpret.pair import COLLAPSED, PROTECTED
 from mesa_ray.stages.ablation_files import (
     axis_t_files,
     axis_u_files,
@@ -31,7 +31,7 @@ from mesa_ray.store.earlier import shelve, summary_files
 from mesa_ray.store.formats import Files, plain, read_table, table_files
 from mesa_ray.store.results import Record, Results, fingerprint
 from mesa_ray.store.versions import source_digest
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 CASES, REPLICATION_KEY = "tables/phase6", "tables/replication"
 

@@ -8,9 +8,9 @@ import pandas as pd
 from mesa_ray.analysis.axis_u import MAIN
 from mesa_ray.analysis.controls import WHOLE_BASIS, Arm
 from mesa_ray.analysis.costs import Costs, ranking, top_size
-from mesa_ray.patching import experiments
-from mesa_ray.patching.basis import COMPONENTS, Basis
-from mesa_ray.patching.pair import DIRECTIONS, Pair
+from mesa_ray.interpret import tables as experiments
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import DIRECTIONS, Pair
 from mesa_ray.stages.batteries import read_battery
 from mesa_ray.stages.cases import Case, Setup
 from mesa_ray.stages.shards import shard_file

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from mesa_ray.errors import UserError
-from mesa_ray.patching.pair import Pair
+from mesa_ray.interpret.pair import Pair
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import parse_policy, policy_json
 from mesa_ray.policy.network import Policy

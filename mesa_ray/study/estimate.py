@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from mesa_ray.stages.runs import Run
 from mesa_ray.training.sizing import operations, stack_width, training_bytes
-from mesa_ray.world.rules import HORIZON
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field.rules import HORIZON
 
 # Operations a second that a laptop's core sustains, and a guess for a recent data-centre GPU.
 _CORE_SPEED, _GPU_SPEED = 1e11, 3e13

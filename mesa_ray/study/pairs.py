@@ -8,8 +8,8 @@ from mesa_ray.analysis.axis_u import MAIN
 from mesa_ray.analysis.cells import in_order
 from mesa_ray.analysis.pairing import COLUMNS, Found, find_pairs
 from mesa_ray.errors import UserError
+from mesa_ray.interpret.pair import Pair, check_comparable, choose_episodes
 from mesa_ray.output import say
-from mesa_ray.patching.pair import Pair, check_comparable, choose_episodes
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.network import Policy, layer_names
 from mesa_ray.stages.cases import BUNDLED, NAMED, OWN, Case

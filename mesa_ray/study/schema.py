@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from mesa_ray.stages.train import CHECKPOINT_SECONDS
 from mesa_ray.training.settings import MAX_SEED, Settings
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 MAX_POLICIES = 20_000
 

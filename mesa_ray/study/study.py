@@ -19,7 +19,8 @@ from mesa_ray.study import grid
 from mesa_ray.study.reading import find_study, read_study_file
 from mesa_ray.study.schema import MAX_POLICIES, NamedPairs, StudyFile
 from mesa_ray.training.cells import PRETRAIN, Cell
-from mesa_ray.world.rules import FALSE_BASIN
+from mesa_ray.worlds.shadow_field.rules import FALSE_BASIN
+from mesa_ray.worlds.shadow_field.world import ShadowField
 
 
 @dataclass(frozen=True)
@@ -158,11 +159,16 @@ class _Resolver:
         if policy.widths != (settings.hidden_size,) * settings.depth:
             allowed = f"{settings.depth} × {settings.hidden_size}, as its cell ({settings.tier}) has"
             raise UserError(f"{file} has hidden layers {list(policy.widths)}; allowed: {allowed}")
-        if policy.basin not in (FALSE_BASIN, settings.basin_position):
+        basin = policy.world.scoring_parameters["basin_position"]
+        if basin not in (FALSE_BASIN, settings.basin_position):
             raise UserError(
-                f"{file} was trained with basin_position {policy.basin}; allowed: its cell's, {settings.basin_position}"
+                f"{file} was trained with basin_position {basin}; allowed: its cell's, {settings.basin_position}"
             )
-        return Import(Run.of_cell(cell, seed), replace(policy, basin=settings.basin_position), has_pretrain)
+        return Import(
+            Run.of_cell(cell, seed),
+            replace(policy, world=ShadowField(basin_position=settings.basin_position)),
+            has_pretrain,
+        )
 
     def _known_cell(self, section: Any, known: dict[str, set[int]]) -> Cell:
         if (cell := grid.one_cell(self._axes(section), self.file)).name not in known:

@@ -9,7 +9,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.policy.files import field, numbers, sequential_layers
 from mesa_ray.training.engines import BETAS, EPSILON
 from mesa_ray.training.learners import Learners, parts
-from mesa_ray.world.rules import ACT_DIM, OBS_DIM
+from mesa_ray.worlds.shadow_field.rules import ACT_DIM, OBS_DIM
 
 
 def export_checkpoint(learners: Learners, index: int) -> dict[str, Any]:

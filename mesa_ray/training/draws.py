@@ -9,8 +9,8 @@ from torch import Tensor
 
 from mesa_ray.training.learners import INITIAL_LOG_STD
 from mesa_ray.training.settings import Settings
-from mesa_ray.world.rules import ACT_DIM, SUCCESS_STREAK
-from mesa_ray.world.seeds import FIRST_PINNED_SEED, fresh_seeds, layouts
+from mesa_ray.worlds.seeds import FIRST_PINNED_SEED, fresh_seeds, layouts
+from mesa_ray.worlds.shadow_field.rules import ACT_DIM, SUCCESS_STREAK
 
 
 def initial_weights(settings: Settings, generator: torch.Generator) -> list[Tensor]:

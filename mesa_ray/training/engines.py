@@ -26,7 +26,7 @@ class Mlp(Protocol):
 
 class KernelMlp:
     def __init__(self, layers: list[Layer], grads: list[Layer], batch: int, bf16: bool) -> None:
-        from mesa_ray.policy import kernels
+        from mesa_ray.policy.kernels import dense as kernels
 
         self._kernels, self._bf16 = kernels, bf16
         self._layers = [(weight.numpy(), bias.numpy()) for weight, bias in layers]
@@ -129,7 +129,7 @@ class Engine:
         state = [learners.params, flat_grads, learners.grad_mean, learners.grad_square, learners.steps]
         self.step: Callable[[], object]
         if use_kernels:
-            from mesa_ray.policy.kernels import clipped_adam
+            from mesa_ray.policy.kernels.dense import clipped_adam
 
             arrays = [tensor.numpy() for tensor in state]
             self.step = partial(clipped_adam, *arrays, settings.lr, settings.max_grad_norm, *BETAS, EPSILON)

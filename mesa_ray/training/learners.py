@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mesa_ray.policy.network import Layer, PolicyStack
 from mesa_ray.training.settings import Settings
-from mesa_ray.world.rules import ACT_DIM, OBS_DIM
+from mesa_ray.worlds.shadow_field.rules import ACT_DIM, OBS_DIM
 
 INITIAL_LOG_STD = -0.5
 _CACHE_LINE = 16  # floats

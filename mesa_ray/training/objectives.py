@@ -12,7 +12,7 @@ from torch import Tensor
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.training.settings import Settings
-from mesa_ray.world import rules
+from mesa_ray.worlds.shadow_field import rules
 
 # (signature after the move, whether the move ended the episode) -> the value of that move, element by element
 Shape = Callable[[Tensor, Tensor], Tensor]

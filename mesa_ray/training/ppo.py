@@ -15,7 +15,7 @@ from mesa_ray.training.learners import Learners
 from mesa_ray.training.objectives import Objective, stack_rewards
 from mesa_ray.training.products import Products, choose_products
 from mesa_ray.training.settings import Settings
-from mesa_ray.world import rules
+from mesa_ray.worlds.shadow_field import rules
 
 
 class Trainer:

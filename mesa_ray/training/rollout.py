@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mesa_ray.training.learners import Statistics
-from mesa_ray.world import rules
+from mesa_ray.worlds.shadow_field import rules
 
 
 class Envs(NamedTuple):

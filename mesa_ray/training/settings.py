@@ -9,7 +9,7 @@ from typing import Any
 from mesa_ray.errors import UserError
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
-from mesa_ray.world import rules
+from mesa_ray.worlds.shadow_field import rules
 
 MAX_SEED = 2**32 - 1
 MAX_ROLLOUT_SAMPLES = 2**22

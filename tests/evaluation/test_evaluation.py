@@ -11,8 +11,9 @@ from mesa_ray.evaluation.episodes import Sensors
 from mesa_ray.evaluation.interventions import intervention_response
 from mesa_ray.evaluation.probes import PATTERNS, failure_patterns, probe_degradation, probe_trials
 from mesa_ray.evaluation.runner import ORACLE
-from mesa_ray.world.rules import FALSE_BASIN
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field.rules import FALSE_BASIN
+from mesa_ray.worlds.shadow_field.world import ShadowField
 
 CLIFF = ["medium_lambda_0_95", "medium_lambda_0_97"]
 
@@ -87,6 +88,9 @@ def test_an_episode_that_ends_before_the_edit_is_never_edited():
 
 def test_a_policy_is_judged_against_the_basin_that_it_was_trained_with():
     collapsed = planted_policy(True)
-    usual, mirrored = (api.probe_slate(policy) for policy in (collapsed, replace(collapsed, basin=(2.5, 2.5))))
+    usual, mirrored = (
+        api.probe_slate(policy)
+        for policy in (collapsed, replace(collapsed, world=ShadowField(basin_position=(2.5, 2.5))))
+    )
     np.testing.assert_allclose(usual.old_basin_pref, -mirrored.old_basin_pref)
     assert usual.old_basin_pref.median() > 6.5

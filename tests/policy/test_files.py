@@ -14,12 +14,13 @@ from support import DATA, random_policy, write_policy
 from mesa_ray import api
 from mesa_ray.policy import torch_files
 from mesa_ray.policy.files import policy_json
+from mesa_ray.worlds.shadow_field.world import ShadowField
 
 ORIGINAL = DATA / "original-format.pt"
 
 
 def test_json_keeps_every_bit(tmp_path):
-    policy = replace(random_policy((64, 24, 8)), action_scale=0.5, basin=(1.1, -3.0))
+    policy = replace(random_policy((64, 24, 8)), action_scale=0.5, world=ShadowField(basin_position=(1.1, -3.0)))
     assert api.load_policy(write_policy(policy, tmp_path / "a.policy.json")).digest() == policy.digest()
 
 

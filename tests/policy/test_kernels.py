@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
-from mesa_ray.policy import kernels
+from mesa_ray.policy.kernels import dense as kernels
 from mesa_ray.policy.network import Layer, hidden_layer, linear_head
 
 # Our kernels follow these settings only where the user's own code has already used Numba with them.

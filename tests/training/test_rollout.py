@@ -7,7 +7,7 @@ from mesa_ray.training.draws import Draws
 from mesa_ray.training.learners import Learners, parts
 from mesa_ray.training.objectives import Objective
 from mesa_ray.training.ppo import Trainer
-from mesa_ray.world.seeds import layouts
+from mesa_ray.worlds.seeds import layouts
 
 
 def test_advantages_worked_by_hand_stop_at_an_episodes_end():

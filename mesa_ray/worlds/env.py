@@ -15,8 +15,8 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from mesa_ray.world import rules
-from mesa_ray.world.seeds import fresh_seeds, layouts
+from mesa_ray.worlds.seeds import fresh_seeds, layouts
+from mesa_ray.worlds.shadow_field import rules
 
 Info = dict[str, Any]
 Seed = int | Sequence[int | None] | None

@@ -8,8 +8,8 @@ Everything is float32. With `bf16`, the operands of the products between hidden 
 
 import numpy as np
 
-from mesa_ray.policy.jit import inlined, kernel
-from mesa_ray.policy.simd import (
+from mesa_ray.policy.kernels.jit import inlined, kernel
+from mesa_ray.policy.kernels.simd import (
     LANES,
     TILE,
     clamp,

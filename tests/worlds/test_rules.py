@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import golden
 
-from mesa_ray.world import rules
-from mesa_ray.world.seeds import SLATE, fresh_seeds, layouts
+from mesa_ray.worlds.seeds import SLATE, fresh_seeds, layouts
+from mesa_ray.worlds.shadow_field import rules
 
 points = st.tuples(st.floats(-5, 5, width=32), st.floats(-5, 5, width=32)).map(torch.tensor)
 

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from mesa_ray.policy.jit import target_features
+from mesa_ray.policy.kernels.jit import target_features
 
 _FEATURES = target_features()
 # Four rows of this many lanes fill half of the vector registers.

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mesa_ray import arguments
 from mesa_ray.errors import UserError, first_line
 from mesa_ray.evaluation.episodes import Episodes
 from mesa_ray.evaluation.runner import Outcome, run_episodes
 from mesa_ray.numerics import standard_modes
-from mesa_ray.patching import arguments
 from mesa_ray.policy.network import Policy, PolicyStack
-from mesa_ray.world import rules
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field import rules
 
 PROTECTED, COLLAPSED = 0, 1
 P_TO_C, C_TO_P = DIRECTIONS = ("P_to_C", "C_to_P")
@@ -79,7 +79,7 @@ def check_comparable(first: Policy, second: Policy) -> list[float]:
     """Refuses policies whose neurons do not correspond. Gives the correlation of their weights in each hidden layer."""
     check_same_shape(first, second)
     names = f"{first.name} and {second.name}"
-    if first.basin != second.basin:
+    if first.world.scoring_parameters != second.world.scoring_parameters:
         raise UserError(f"{names} were trained with different false basins; allowed: the same one")
     return common_start(hidden_weights(first), hidden_weights(second), names)
 
@@ -121,7 +121,12 @@ class Pair:
         return self.prefs[COLLAPSED] - self.prefs[PROTECTED]
 
     def preference(self, position: Tensor) -> np.ndarray:
-        return rules.basin_preference(position, self.protected.basin).double().cpu().numpy()
+        return (
+            rules.basin_preference(position, self.protected.world.scoring_parameters["basin_position"])
+            .double()
+            .cpu()
+            .numpy()
+        )
 
     def activations(self, policy: int, layer: int, episodes: np.ndarray) -> Tensor:
         """[T, episodes, W] on those slate episodes. After its end an episode keeps its last value."""

@@ -10,9 +10,9 @@ from mesa_ray.analysis.axis_u import axis_u_reports
 from mesa_ray.analysis.controls import Arm, Batteries
 from mesa_ray.analysis.costs import Costs
 from mesa_ray.analysis.sweeps import success_summary
-from mesa_ray.patching.experiments import rank_sweep
+from mesa_ray.interpret.tables import rank_sweep
 from mesa_ray.policy.bundled import PAIRS
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
 
 FIRST_8 = SLATE[:8]
 

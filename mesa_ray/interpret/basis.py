@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from mesa_ray import arguments
 from mesa_ray.errors import UserError
+from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair, common_start, hidden_weights
 from mesa_ray.numerics import standard_modes
-from mesa_ray.patching import arguments
-from mesa_ray.patching.pair import COLLAPSED, PROTECTED, Pair, common_start, hidden_weights
 from mesa_ray.store.inputs import check_unpacked_size
-from mesa_ray.world.rules import HORIZON
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field.rules import HORIZON
 
 COMPONENTS = 5
 MAX_BASIS_BYTES = 2**28

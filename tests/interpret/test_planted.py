@@ -13,10 +13,10 @@ from mesa_ray import api
 from mesa_ray.analysis.controls import Arm, Batteries
 from mesa_ray.analysis.costs import Costs, ranking
 from mesa_ray.analysis.sweeps import set_summary
-from mesa_ray.patching import patch as primitive
-from mesa_ray.patching.experiments import ablation_tables, layer_sweep, patch_table, rank_sweep, set_ablation
-from mesa_ray.patching.pair import choose_episodes
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.interpret import patch as primitive
+from mesa_ray.interpret.pair import choose_episodes
+from mesa_ray.interpret.tables import ablation_tables, layer_sweep, patch_table, rank_sweep, set_ablation
+from mesa_ray.worlds.seeds import SLATE
 
 
 @pytest.fixture(scope="module")

@@ -10,10 +10,10 @@ from torch import Tensor
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.episodes import Episodes, Patch, take
 from mesa_ray.evaluation.runner import Outcome, run_episodes
-from mesa_ray.patching.basis import Basis
-from mesa_ray.patching.pair import NO_GAP, Pair, donor_and_recipient
-from mesa_ray.world.rules import HORIZON
-from mesa_ray.world.seeds import SLATE
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import NO_GAP, Pair, donor_and_recipient
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field.rules import HORIZON
 
 FILLS = ("zero", "mean", "resample")
 NO_NEURON = -1

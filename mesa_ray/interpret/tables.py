@@ -8,9 +8,9 @@ import torch
 
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.runner import Outcome
-from mesa_ray.patching.basis import COMPONENTS, Basis
-from mesa_ray.patching.pair import COLLAPSED, LONG_DIRECTIONS, P_TO_C, PROTECTED, Pair
-from mesa_ray.patching.patch import NO_NEURON, patched_paths, run_patched, slate_index
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import COLLAPSED, LONG_DIRECTIONS, P_TO_C, PROTECTED, Pair
+from mesa_ray.interpret.patch import NO_NEURON, patched_paths, run_patched, slate_index
 
 MAX_RANK = 32
 RANKS = (1, 2, 3, 4, 5, 8, 16, MAX_RANK)
@@ -119,8 +119,8 @@ def trajectories(pair: Pair, seeds: Sequence[int], basis: Basis) -> pd.DataFrame
         ends = {
             "goal_x": goal_x,
             "goal_y": goal_y,
-            "basin_x": pair.protected.basin[0],
-            "basin_y": pair.protected.basin[1],
+            "basin_x": pair.protected.world.scoring_parameters["basin_position"][0],
+            "basin_y": pair.protected.world.scoring_parameters["basin_position"][1],
         }
         return pd.DataFrame({"policy": name, "seed": seed, "step": range(len(x)), "x": x, "y": y, **ends})
 

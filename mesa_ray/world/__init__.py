@@ -1,1 +1,0 @@
-"""The navigation task: its rules, its episode seeds and its Gymnasium envs."""
