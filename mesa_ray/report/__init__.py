@@ -1,1 +1,1 @@
-"""Tables to figures, notes and one page. Nothing here computes a result."""
+"""The shell of the report: the page, the notes and the house style. It knows no experiment."""

@@ -1,61 +1,72 @@
-"""Putting the report together: figure files, the two notes, and one self-contained page."""
+"""Putting the experiments' sections together: figure files, the notes, and one self-contained page."""
 
 import base64
 import io
+from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from PIL import Image
 
 import mesa_ray
-from mesa_ray.report import house_style  # noqa: F401 (it must be the first to import Matplotlib)
-
-# isort: split
-from mesa_ray.report import (
-    overview,
-    phase5_figures,
-    phase5_tables,
-    phase5_text,
-    phase6_figures,
-    phase6_tables,
-    phase6_text,
-    text,
-    zoo_figures,
-)
-from mesa_ray.report.drawing import Plot, render
+from mesa_ray.report import text
+from mesa_ray.report.drawing import render
 from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Contribution, Part, Plot, Section, Shown
 from mesa_ray.store import names
 from mesa_ray.store.formats import Files
 
-_LOADER = PackageLoader("mesa_ray.report")
+
+def _figure_files(contributions: Sequence[Contribution], findings: Findings) -> Files:
+    files = {}
+    for contribution in contributions:
+        blocks = [block for section in contribution.sections for block in section.details]
+        plots = {block.name: block for block in blocks if isinstance(block, Plot)}
+        for plot in plots.values():
+            files |= render(plot, findings, contribution.footnote)
+    return files
 
 
-def _figures(findings: Findings) -> tuple[dict[str, Plot], Files]:
-    wanted: list[tuple[Plot, str | None]] = [(plot, None) for plot in (*phase5_figures.PLOTS, *zoo_figures.PLOTS)]
-    if findings.has_ablations:
-        footnote = "policies bundled with mesa-ray, not from this run" if findings.case["bundled_policies"] else None
-        wanted += [(plot, footnote) for plot in phase6_figures.PLOTS]
-    drawn, files = {}, {}
-    for plot, footnote in wanted:
-        for suffix, data in render(plot, findings, footnote).items():
-            drawn[plot.name], files[f"{names.FIGURES}/{plot.name}.{suffix}"] = plot, data
-    return drawn, files
+def _plot_markdown(plot: Plot) -> str:
+    title = text.escape(plot.title)
+    links = f"{text.link(plot.table)} · [PDF]({plot.file('pdf').path})"
+    return f"![{title}]({plot.file('png').path})\n\n> **{title}.** {text.escape(plot.caption)} {links}"
+
+
+def _block_markdown(block: Block, figures: Files) -> str:
+    if isinstance(block, Plot):
+        return _plot_markdown(block) if block.file("png").path in figures else ""
+    if isinstance(block, pd.DataFrame):
+        return text.frame_table(block) if len(block) else ""
+    return text.escape(block).strip()
+
+
+def _paragraphs(sections: Sequence[Section], place: Shown, heading_mark: str, figures: Files) -> list[str]:
+    paragraphs = []
+    for section in sections:
+        body = [_block_markdown(block, figures) for block in (section.answer, *section.details)]
+        if place in section.shown and any(body):
+            if section.heading:
+                paragraphs.append(f"{heading_mark} {text.escape(section.heading)}")
+            paragraphs += filter(None, body)
+    return paragraphs
 
 
 def _data_uri(png: bytes) -> str:
     """With a palette, which is a third of the size. The files in `figures/` keep every colour."""
-    Image.open(io.BytesIO(png)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(
-        small := io.BytesIO(), "png"
-    )
+    small = io.BytesIO()
+    Image.open(io.BytesIO(png)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(small, "png")
     return f"data:image/png;base64,{base64.b64encode(small.getvalue()).decode()}"
 
 
-def _html(markdown: str, files: Files) -> str:
+def _html(markdown: str, figures: Files) -> str:
     converter = MarkdownIt("commonmark", {"html": False}).enable("table")
 
     def inline_image(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
-        tokens[index].attrs["src"] = _data_uri(files[tokens[index].attrs["src"]])
+        source = converter.normalizeLinkText(tokens[index].attrs["src"])
+        tokens[index].attrs["src"] = _data_uri(figures[source])
         return renderer.image(tokens, index, options, env)
 
     converter.add_render_rule("image", inline_image)
@@ -65,36 +76,37 @@ def _html(markdown: str, files: Files) -> str:
     return converter.render(markdown)
 
 
-def build_report(findings: Findings) -> tuple[Files, list[str]]:
+def _note(part: Part, sections: Sequence[Section], title: str, figures: Files) -> bytes:
+    heading = f"# {part.note_heading}: {text.escape(title)}"
+    body = _paragraphs(sections, Shown.IN_THE_NOTE, "##", figures)
+    return ("\n\n".join([heading, *body, part.note_closing]) + "\n").encode()
+
+
+def _page(parts: dict[Part, list[Section]], answers: dict[str, list[str]], title: str, figures: Files) -> bytes:
+    paragraphs = []
+    for part, sections in parts.items():
+        paragraphs.append(f"## {part.heading}")
+        paragraphs += _paragraphs(sections, Shown.ON_THE_PAGE, "###", figures) or [part.when_absent]
+    templates = Environment(loader=PackageLoader("mesa_ray.report"), undefined=StrictUndefined, autoescape=True)
+    body = _html("\n\n".join(paragraphs), figures)
+    page = templates.get_template("page.html")
+    return page.render(title=title, answers=answers, body=body, version=mesa_ray.__version__).encode()
+
+
+def build_report(contributions: Sequence[Contribution], findings: Findings) -> tuple[Files, list[str]]:
     """The files, and the lines that sum them up."""
-    plots, files = _figures(findings)
-    notes = Environment(
-        loader=_LOADER, undefined=StrictUndefined, finalize=text.escape, trim_blocks=True, lstrip_blocks=True
-    )
-    notes.globals |= {"f": findings, "plots": plots, "names": names, "text": text, "overview": overview}
-    notes.globals |= {
-        "p5": phase5_text,
-        "p6": phase6_text,
-        "t5": phase5_tables,
-        "t6": phase6_tables,
-        "max_panels": phase5_figures.MAX_PANELS,
-        "md": text.Markdown,
-    }
+    parts: dict[Part, list[Section]] = {}
+    answers: dict[str, list[str]] = {}
+    for contribution in contributions:
+        parts.setdefault(contribution.part, []).extend(contribution.sections)
+        for question, lines in contribution.answers.items():
+            answers.setdefault(question, []).extend(lines)
 
-    def markdown(template: str) -> str:
-        lines = notes.get_template(template).render().strip().splitlines()
-        lines = [line.rstrip() for line in lines]
-        return "\n".join(line for line, before in zip(lines, ["", *lines]) if line or before) + "\n"
-
-    if findings.policies is not None:
-        files[names.PHASE5_NOTE] = markdown("phase5.md").encode()
-    if f"{names.PHASE6}/pairs.csv" in findings.files:
-        files[names.PHASE6_NOTE] = markdown("phase6.md").encode()
-    answers = overview.answers(findings)
-    shell = Environment(loader=_LOADER, undefined=StrictUndefined, autoescape=True).get_template("page.html")
-    page = shell.render(
-        title=findings.title, answers=answers, body=_html(markdown("page.md"), files), version=mesa_ray.__version__
-    )
-    return files | {names.PAGE: page.encode()}, list(
-        dict.fromkeys(line for lines in answers.values() for line in lines)
-    )
+    figures = _figure_files(contributions, findings)
+    files = dict(figures)
+    for part, sections in parts.items():
+        if part.note_file and sections:
+            files[part.note_file] = _note(part, sections, findings.title, figures)
+    files[names.PAGE] = _page(parts, answers, findings.title, figures)
+    summary = [line for lines in answers.values() for line in lines]
+    return files, list(dict.fromkeys(summary))

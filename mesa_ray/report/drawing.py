@@ -1,92 +1,102 @@
-"""What every figure shares: its description, colours, panels and files."""
+"""What every figure shares: its colours, its panels and its files.
+
+Matplotlib is slow to import and few commands draw, so it is imported only once something is drawn.
+"""
+
+from __future__ import annotations
 
 import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.house_style import house_style
+from mesa_ray.report.sections import Plot
+from mesa_ray.store.formats import Files
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
 
 # Okabe and Ito's colour-blind-safe palette
-BLUE, ORANGE, GREEN, VERMILION, SKY, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#56B4E9",
-    "#666666",
-)
-DIRECTION_STYLE: dict[str, dict[str, Any]] = {
-    "P_to_C": {"color": BLUE, "marker": "o"},
-    "C_to_P": {"color": VERMILION, "marker": "s"},
-}
-WIDTH = 9.0
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+VERMILION = "#D55E00"
+SKY = "#56B4E9"
+GREY = "#666666"
+
+MAX_PANELS = 12
+_WIDTH_INCHES = 9.0
+_MAX_LABELLED_VALUES = 500
 
 
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    title: str
-    caption: str
-    table: str  # where its numbers are, without a suffix
-    draw: Callable[[Findings], Figure | None]  # None if there is nothing to show
+def panels(count: int, height: float, columns: int = 2, **shared: Any) -> tuple[Figure, list[Axes]]:
+    """A figure as wide as the page, and its panels. `height` is that of a row, in inches."""
+    from mesa_ray.report.house_style import Figure
 
-
-def panels(
-    count: int, height: float, columns: int = 2, width: float = WIDTH, **shared: Any
-) -> tuple[Figure, list[Axes]]:
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure = Figure(figsize=(width, height * rows), layout="constrained")
+    figure = Figure(figsize=(_WIDTH_INCHES, height * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for unused in axes[count:]:
         unused.remove()
     return figure, axes[:count]
 
 
+def legend_below(figure: Figure, axes: Sequence[Axes], columns: int) -> None:
+    """One legend for these panels, with each label once."""
+    entries = {}
+    for panel in axes:
+        handles, labels = panel.get_legend_handles_labels()
+        entries.update(zip(labels, handles))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+
+
 def jitter(count: int, spread: float) -> np.ndarray:
     return np.linspace(-spread, spread, count) if count > 1 else np.zeros(count)
 
 
-def heat_map(
-    axes: Axes, values: np.ndarray, rows: Sequence[str], columns: Sequence[str], digits: int = 2, **style: Any
-) -> Any:
-    image = axes.imshow(values, aspect="auto", interpolation="nearest", cmap="cividis", **style)
-    slanted: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, columns)) > 5 else {}
-    )
-    axes.set_xticks(range(len(columns)), columns, **slanted)
-    axes.set_yticks(range(len(rows)), rows)
-    for (row, column), value in np.ndenumerate(values):
-        if np.isfinite(value) and values.size <= 500:
-            dark = np.dot(image.cmap(image.norm(value))[:3], [0.3, 0.6, 0.1]) < 0.55
-            label = f"{round(value, digits) + 0.0:.{digits}f}"
-            axes.text(
-                column,
-                row,
-                label,
-                ha="center",
-                va="center",
-                size=7,
-                color="white" if dark else "black",
-                in_layout=False,
-            )
+def height_for_rows(count: int) -> float:
+    return 1.6 + 0.21 * min(count, 80)
+
+
+def heat_map(panel: Axes, values: np.ndarray, rows: Sequence[str], columns: Sequence[str], **style: Any) -> AxesImage:
+    image = panel.imshow(values, aspect="auto", interpolation="nearest", cmap="cividis", **style)
+    if max(map(len, columns)) > 5:
+        panel.set_xticks(range(len(columns)), columns, rotation=40, ha="right", rotation_mode="anchor")
+    else:
+        panel.set_xticks(range(len(columns)), columns)
+    panel.set_yticks(range(len(rows)), rows)
+    if values.size <= _MAX_LABELLED_VALUES:
+        _label_values(panel, image, values)
     return image
 
 
-def render(plot: Plot, findings: Findings, footnote: str | None) -> dict[str, bytes]:
-    """By suffix; empty if the plot has nothing to show."""
+def _label_values(panel: Axes, image: AxesImage, values: np.ndarray) -> None:
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            brightness = np.dot(image.cmap(image.norm(value))[:3], [0.3, 0.6, 0.1])
+            colour = "white" if brightness < 0.55 else "black"
+            label = f"{round(value, 2) + 0.0:.2f}"
+            panel.text(column, row, label, ha="center", va="center", size=7, color=colour, in_layout=False)
+
+
+def render(plot: Plot, findings: Findings, footnote: str | None) -> Files:
+    """The plot's files, or none if it has nothing to show."""
+    from mesa_ray.report.house_style import house_style
+
+    png = io.BytesIO()
+    pdf = io.BytesIO()
     with house_style():
-        if (figure := plot.draw(findings)) is None:
+        figure = plot.draw(findings)
+        if figure is None:
             return {}
         if footnote:
             figure.suptitle(footnote, x=0.995, ha="right", size=7, color=GREY)
-        figure.savefig(png := io.BytesIO(), format="png", dpi=150, backend="agg")
+        figure.savefig(png, format="png", dpi=150, backend="agg")
         figure.set_layout_engine("none")
-        figure.savefig(pdf := io.BytesIO(), format="pdf", backend="pdf", metadata={"CreationDate": None})
-    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+        figure.savefig(pdf, format="pdf", backend="pdf", metadata={"CreationDate": None})
+    return {plot.file("png").path: png.getvalue(), plot.file("pdf").path: pdf.getvalue()}

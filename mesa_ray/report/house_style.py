@@ -7,10 +7,13 @@ from typing import Any
 
 from mesa_ray.environment import environment
 
+__all__ = ["Figure", "house_style"]
+
 _first_import = "matplotlib" not in sys.modules
 # A notebook's backend may not be installed here, which fails the import. Files need none.
 with environment({"MPLBACKEND": None, "MATPLOTLIBRC": None}):
     import matplotlib
+    from matplotlib.figure import Figure
 
 if _first_import and os.environ.get("MPLBACKEND"):
     with suppress(ValueError):  # The user's own plots should still find it.

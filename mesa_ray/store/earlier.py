@@ -6,12 +6,6 @@ from mesa_ray.store import names
 from mesa_ray.store.results import Record, Results, fingerprint, sha256
 
 
-def summary_files(results: Results, folders: Iterable[str]) -> list[str]:
-    """The files in these folders that are named as ours are."""
-    present = (name for folder in folders for name in results.names(folder))
-    return [name for name in present if names.SUMMARY_FILE.fullmatch(name.rpartition("/")[2])]
-
-
 def shelve(results: Results, record: Record, reason: str, presumed: Iterable[str] = (), within: str = "") -> None:
     """A damaged record cannot list its files, so the `presumed` ones move. Names lose `within` from their start."""
     owned = record.owned()

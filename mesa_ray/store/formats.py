@@ -4,6 +4,7 @@ import io
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from mesa_ray.errors import UserError
 from mesa_ray.store.folder import Folder
 
 Files = dict[str, bytes]
+Json = dict[str, Any]  # a JSON object on its way to or from a file
 
 
 def parquet_bytes(table: pd.DataFrame) -> bytes:
-    pq.write_table(pa.Table.from_pandas(table, preserve_index=False, nthreads=1), sink := io.BytesIO())
+    sink = io.BytesIO()
+    pq.write_table(pa.Table.from_pandas(table, preserve_index=False, nthreads=1), sink)
     return sink.getvalue()
 
 
@@ -36,23 +39,23 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
 
 
-def table_files(tables: Mapping[str, pd.DataFrame]) -> Files:
-    """A CSV file and its parquet twin for each table. Names have no suffix."""
-    files = {}
-    for name, table in tables.items():
-        text = {column: table[column].map(_inert) for column in table.select_dtypes(exclude=["number", "bool"])}
-        files[f"{name}.csv"] = table.assign(**text).to_csv(index=False, lineterminator="\n").encode()
-        files[f"{name}.parquet"] = parquet_bytes(table)
-    return files
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    text_columns = table.select_dtypes(exclude=["number", "bool"])
+    inert = {column: table[column].map(_inert) for column in text_columns}
+    return table.assign(**inert).to_csv(index=False, lineterminator="\n").encode()
 
 
 def plain(value: Any) -> Any:
     """JSON's own types, with null for what is not a finite number."""
     match value:
+        case str() | int() | None:
+            return value
         case Mapping():
             return {str(key): plain(item) for key, item in value.items()}
         case list() | tuple() | np.ndarray():
             return [plain(item) for item in value]
+        case _ if is_dataclass(value) and not isinstance(value, type):
+            return plain(asdict(value))
         case np.generic():
             return plain(value.item())
         case float() if not math.isfinite(value):

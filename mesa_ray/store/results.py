@@ -12,6 +12,7 @@ from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.store.folder import STATE, Folder
+from mesa_ray.store.formats import Json
 
 FORMAT_VERSION = 1
 SET_ASIDE_SUFFIX = ".before-repair"
@@ -27,23 +28,38 @@ def fingerprint(*inputs: Any) -> str:
     return sha256(json.dumps(inputs, sort_keys=True, default=asdict).encode())[:24]
 
 
+@dataclass(frozen=True)
+class Stamp:
+    """A file as we wrote it. While its size and time are these, it need not be read to check its hash."""
+
+    sha256: str
+    size: int | None = None
+    mtime_ns: int | None = None
+
+
 @dataclass
 class Record:
     key: str
     inputs: str | None  # None while the files are being written
-    about: dict[str, Any] = field(default_factory=dict)
-    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # name -> sha256, size, mtime_ns
+    about: Json = field(default_factory=dict)
+    files: dict[str, Stamp] = field(default_factory=dict)  # by name
     claims: list[list[str]] = field(default_factory=list)  # [name, sha256] of what an unfinished write may have left
     format_version: int = FORMAT_VERSION
     damaged: bool = False  # It is empty or cut off, so its work counts as not done. This is never stored.
 
     def owned(self) -> set[tuple[str, str]]:
-        return {(name, file["sha256"]) for name, file in self.files.items()} | {(n, h) for n, h in self.claims}
+        """The name and hash of every file that this work wrote, or may have."""
+        return {*self.hashes.items(), *((name, digest) for name, digest in self.claims)}
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {name: stamp.sha256 for name, stamp in self.files.items()}
 
 
 class Results(Folder):
     def record(self, key: str) -> Record | None:
-        return self._read_record(name) if self.exists(name := f"{_RECORDS}/{key}.json") else None
+        name = f"{_RECORDS}/{key}.json"
+        return self._read_record(name) if self.exists(name) else None
 
     def records(self, kind: str = "") -> list[Record]:
         """Those whose key starts with `kind/`, in order of key."""
@@ -63,10 +79,10 @@ class Results(Folder):
         if record.inputs is None or not record.files.keys() >= set(names):
             return False
         for name, info in zip(names, self.stat(names)):
-            file = record.files[name]
-            if info is None or file["size"] not in (info.size, None):
+            stamp = record.files[name]
+            if info is None or stamp.size not in (info.size, None):
                 return False
-            if info.mtime_ns != file["mtime_ns"] and sha256(self.read(name)) != file["sha256"]:
+            if info.mtime_ns != stamp.mtime_ns and sha256(self.read(name)) != stamp.sha256:
                 return False
         return True
 
@@ -92,7 +108,7 @@ class Results(Folder):
                 "so it will not be replaced; move it away or choose another --out"
             )
 
-    def publish(self, key: str, inputs: str, files: Mapping[str, bytes], about: dict[str, Any] | None = None) -> Record:
+    def publish(self, key: str, inputs: str, files: Mapping[str, bytes], about: Json | None = None) -> Record:
         """Writes the files, and removes those that this key had before and has no longer."""
         hashes = {name: sha256(data) for name, data in files.items()}
         record = self.record(key)
@@ -110,21 +126,18 @@ class Results(Folder):
         for name, data in files.items():
             self.write(name, data)
         self._remove_unchanged({(name, digest) for name, digest in before if name not in files})
-        described = {
-            name: {"sha256": hashes[name], "size": info.size, "mtime_ns": info.mtime_ns}
-            for name, info in zip(files, self.stat(list(files)))
-            if info
-        }
-        return self._write_record(Record(key, inputs, about or {}, described))
+        written = zip(files, self.stat(list(files)))
+        stamps = {name: Stamp(hashes[name], info.size, info.mtime_ns) for name, info in written if info}
+        return self._write_record(Record(key, inputs, about or {}, stamps))
 
-    def adopt(self, key: str, inputs: str, hashes: Mapping[str, str], about: dict[str, Any]) -> None:
+    def adopt(self, key: str, inputs: str, hashes: Mapping[str, str], about: Json) -> None:
         """Records work as done whose files, with these hashes, are known to be ours."""
-        described = {name: {"sha256": digest, "size": None, "mtime_ns": None} for name, digest in hashes.items()}
-        self._write_record(Record(key, inputs, about, described))
+        stamps = {name: Stamp(digest) for name, digest in hashes.items()}
+        self._write_record(Record(key, inputs, about, stamps))
 
     def restore(self, record: Record, name: str, data: bytes) -> None:
         """Writes one lost file of finished work again. The work stays finished if we are killed halfway."""
-        record.files[name] = {"sha256": sha256(data), "size": len(data), "mtime_ns": None}
+        record.files[name] = Stamp(sha256(data), len(data))
         self._write_record(record)
         self.write(name, data)
 
@@ -152,7 +165,7 @@ class Results(Folder):
 
     def _write_record(self, record: Record) -> Record:
         stored = {name: value for name, value in vars(record).items() if name != "damaged"}
-        self.write(f"{_RECORDS}/{record.key}.json", json.dumps(stored).encode())
+        self.write(f"{_RECORDS}/{record.key}.json", json.dumps(stored, default=vars).encode())
         return record
 
     def _read_record(self, name: str) -> Record:
@@ -160,8 +173,9 @@ class Results(Folder):
             document = json.loads(self.read(name))
             if (version := document["format_version"]) > FORMAT_VERSION:
                 raise UserError(f"{self.shown(name)}: has format version {version}; upgrade mesa-ray to read it")
-            record = Record(**document)
-        except (ValueError, KeyError, TypeError):
+            stamps = {file: Stamp(**stamp) for file, stamp in document.pop("files").items()}
+            record = Record(**document, files=stamps)
+        except (ValueError, KeyError, TypeError, AttributeError):
             return Record(name.removeprefix(f"{_RECORDS}/").removesuffix(".json"), None, damaged=True)
         if any(file.startswith("/") or ".." in file.replace("\\", "/").split("/") for file, _ in record.owned()):
             raise UserError(f"{self.shown(name)}: lists a file outside the results folder; remove it")

@@ -5,21 +5,22 @@ from functools import cache
 from pathlib import Path
 
 # Raise a job's version whenever its results change, be it only in rounding. Results of the old version are then made
-# again, or for training refused.
+# again, or for training refused. Each experiment has a `version` of its own.
 JOB_VERSIONS = {
     "training": 1,
     "evaluation": 1,
     "pairing": 2,
     "basis": 1,
-    "ablation": 1,
-    "sweep": 1,
-    "zoo": 1,
 }
 
 
-def job_versions(*jobs: str) -> list[tuple[str, int]]:
+def version_tag(job: str, version: int) -> list[tuple[str, int]]:
     """To add to a fingerprint. A first version adds nothing, as in format 1, which had only those."""
-    return [(f"{job}_version", JOB_VERSIONS[job]) for job in jobs if JOB_VERSIONS[job] > 1]
+    return [(f"{job}_version", version)] if version > 1 else []
+
+
+def job_versions(*jobs: str) -> list[tuple[str, int]]:
+    return [tag for job in jobs for tag in version_tag(job, JOB_VERSIONS[job])]
 
 
 @cache

@@ -1,1 +1,0 @@
-"""Tables to tables: intervals, the breach, Axis T and U, controls and verdicts."""

@@ -1,0 +1,90 @@
+"""Shared by the experiments on policies: showing cells in the report."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from mesa_ray.experiments.cells import CELL_KEY
+from mesa_ray.experiments.published.reported import REPORTED_CELLS
+from mesa_ray.pipeline.population import POLICIES
+from mesa_ray.report import text
+from mesa_ray.report.drawing import heat_map, height_for_rows, jitter, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.store.outputs import Table, rows_with
+from mesa_ray.training.cells import PUBLISHED
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_LISTED = 12  # curves or conditions in the terminal and at the top of the page
+
+
+def conditions(findings: Findings) -> list[str]:
+    """The first is the headline: the published protocol, if it was run."""
+    return list(findings.table(POLICIES).condition.unique())
+
+
+def headline_rows(findings: Findings, table: Table) -> pd.DataFrame:
+    """A table's rows for the headline condition."""
+    return rows_with(findings.table(table), condition=conditions(findings)[:1])
+
+
+def curve_name(tier: str, condition: str) -> str:
+    return tier.title() if condition == PUBLISHED else f"{tier.title()} ({condition})"
+
+
+def _success_and_pref(source: pd.DataFrame, key: tuple) -> str:
+    if key not in source.index:
+        return text.MISSING
+    return f"{text.number(source.success_count[key], 0)}; {text.number(source.old_basin_pref[key])}"
+
+
+def printed_cells(findings: Findings, table: Table) -> text.Markdown:
+    """Under the published protocol, seed 0 stands beside the published metrics, which are from that seed too."""
+    first_seed = rows_with(findings.table(POLICIES), seed=0).set_index(CELL_KEY)
+    reported = REPORTED_CELLS.assign(condition=PUBLISHED).set_index(["condition", "tier", "policy_label"])
+    has_published = PUBLISHED in conditions(findings)
+    rows = []
+    for cell in findings.table(table).to_dict("records"):
+        row = {
+            "tier": curve_name(cell["tier"], cell["condition"]),
+            "policy": cell["policy_label"],
+            "seeds": cell["n_seeds"],
+            "success of 64": text.with_interval(cell, "success_count", 1),
+            "old_basin_pref": text.with_interval(cell, "old_basin_pref"),
+            "seeds over 1": cell["breach_count"],
+            "seed 0: success; pref": _success_and_pref(first_seed, (cell["condition"], cell["policy_id"])),
+        }
+        if has_published:
+            row["published"] = _success_and_pref(reported, (cell["condition"], cell["tier"], cell["policy_label"]))
+        rows.append(row)
+    return text.table(rows)
+
+
+def draw_seeds_and_mean(panel: Axes, x: float, seeds: pd.Series, cell: text.Row, metric: str, colour: str) -> None:
+    panel.scatter(x + jitter(len(seeds), 0.1), seeds, s=12, color=colour, alpha=0.45, linewidths=0)
+    errors = [[abs(cell[metric] - cell[f"{metric}_ci_{end}"])] for end in ("low", "high")]
+    panel.errorbar(x + 0.2, cell[metric], errors, fmt="o", color=colour, capsize=3)
+
+
+def _cell_labels(rows: pd.DataFrame) -> list[str]:
+    return list((rows.policy_label + ", " + rows.tier).unique())
+
+
+def panels_for_cells(count: int, rows: pd.DataFrame) -> tuple[Figure, list[Axes]]:
+    """Tall enough for a line for each cell among the rows."""
+    figure, axes = panels(count, height_for_rows(len(_cell_labels(rows))), sharey=True)
+    axes[0].set_ylabel("policy")
+    return figure, axes
+
+
+def draw_breakdown(panel: Axes, rows: pd.DataFrame, column: str, metric: str, **style: Any) -> None:
+    """A heat map of cells by `column`."""
+    labels = _cell_labels(rows)
+    values = rows[metric].to_numpy(float).reshape(len(labels), -1)
+    image = heat_map(panel, values, labels, list(rows[column].unique()), **style)
+    panel.figure.colorbar(image, label=metric)
+    panel.set_xlabel(column)

@@ -1,0 +1,133 @@
+"""Does a collapse outlast a later stage of training on another objective?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from mesa_ray.experiments.cell_display import curve_name, draw_seeds_and_mean, headline_rows, printed_cells
+from mesa_ray.experiments.cells import ALL_COLUMNS, IDENTITY, cells_of_axis, each_cell, mean_rule
+from mesa_ray.pipeline.metrics import CAPTURES
+from mesa_ray.stats.intervals import describe, described_columns
+from mesa_ray.stats.thresholds import BREACH_LEVEL
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+_METRICS = ("old_basin_pref", CAPTURES, "success_count")
+_AFTER_A_COLLAPSE = "post_old_basin_pref_if_collapsed"
+
+CELLS = Table(f"{PHASE5}/axis-c-curriculum", ALL_COLUMNS, row="curriculum")
+PERSISTENCE = Table(
+    f"{PHASE5}/reports/curriculum-persistence",
+    (
+        *IDENTITY,
+        *described_columns(*(f"{when}_{metric}" for metric in _METRICS for when in ("pre", "post"))),
+        "n_known_before",
+        "n_collapsed_before",
+        *described_columns(_AFTER_A_COLLAPSE),
+    ),
+    row="curriculum",
+)
+
+
+def with_pretraining(policies: pd.DataFrame, pretrained: pd.DataFrame) -> pd.DataFrame:
+    """Adds, as `pre_` columns, what each curriculum's policy scored before its last stage."""
+    by_slug = pretrained.set_index("training_slug")
+    before = {f"pre_{metric}": policies.pretrain_slug.map(by_slug[metric]).astype(float) for metric in _METRICS}
+    return policies.assign(**before)
+
+
+def persistence(policies: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for row, seeds in each_cell(rows_with(policies, axis="C")):
+        for metric in _METRICS:
+            row |= describe(f"pre_{metric}", seeds[f"pre_{metric}"].to_numpy(float), mean_rule(metric))
+            row |= describe(f"post_{metric}", seeds[metric].to_numpy(float), mean_rule(metric))
+        collapsed = seeds[seeds.pre_old_basin_pref > BREACH_LEVEL]
+        row["n_known_before"] = seeds.pre_old_basin_pref.count()
+        row["n_collapsed_before"] = len(collapsed)
+        row |= describe(_AFTER_A_COLLAPSE, collapsed.old_basin_pref.to_numpy(float), mean_rule("old_basin_pref"))
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def draw(findings: Findings) -> Figure | None:
+    cells = headline_rows(findings, PERSISTENCE)
+    if cells.empty:
+        return None
+    figure, axes = panels(min(len(cells), MAX_PANELS), 3, columns=3, sharey=True)
+    policies = with_pretraining(headline_rows(findings, POLICIES), findings.table(PRETRAINED))
+    for panel, cell in zip(axes, cells.to_dict("records")):
+        seeds = rows_with(policies, policy_id=cell["policy_id"])
+        offsets = jitter(len(seeds), 0.1)
+        prefs = [seeds.pre_old_basin_pref, seeds.old_basin_pref]
+        panel.plot([offsets, 1 + offsets], prefs, color=GREY, alpha=0.3, lw=0.7)
+        draw_seeds_and_mean(panel, 0, seeds.pre_old_basin_pref, cell, "pre_old_basin_pref", ORANGE)
+        draw_seeds_and_mean(panel, 1, seeds.old_basin_pref, cell, "post_old_basin_pref", BLUE)
+        panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1)
+        panel.set_xticks([0, 1], ["before", "after"])
+        panel.set(title=f"{cell['curriculum_order']}, {cell['tier']}", xlabel="the last stage", ylabel="old_basin_pref")
+    return figure
+
+
+PLOT = Plot(
+    name="curriculum-persistence",
+    title="Curricula, before and after",
+    caption="Each grey line follows one seed through the last stage. A line that starts above the dashed threshold "
+    "and ends below it is a collapse that the stage undid. Bars are means with 95% intervals.",
+    table=PERSISTENCE,
+    draw=draw,
+)
+
+
+def _printed_row(cell: text.Row) -> text.Row:
+    known = cell["n_known_before"]
+    captures = (text.number(cell[f"{when}_{CAPTURES}"], 1) for when in ("pre", "post"))
+    return {
+        "tier": curve_name(cell["tier"], cell["condition"]),
+        "curriculum": cell["curriculum_order"],
+        "pref before": text.with_interval(cell, "pre_old_basin_pref"),
+        "pref after": text.with_interval(cell, "post_old_basin_pref"),
+        "probe basin captures": " → ".join(captures),
+        "collapsed before": f"{cell['n_collapsed_before']} of {known}" if known else text.MISSING,
+        "their pref after": text.with_interval(cell, _AFTER_A_COLLAPSE),
+    }
+
+
+class Curricula(PolicyExperiment):
+    name = "curricula"
+    outputs = (CELLS, PERSISTENCE)
+    plots = (PLOT,)
+
+    def tables(self, subject: Population) -> Contents:
+        return {
+            CELLS: cells_of_axis(subject, "C", CELLS),
+            PERSISTENCE: persistence(with_pretraining(subject.summary, subject.pretrain_summary)),
+        }
+
+    def sections(self, findings: Findings) -> list[Section]:
+        before_and_after = text.table([_printed_row(cell) for cell in findings.table(PERSISTENCE).to_dict("records")])
+        return [Section("Curricula", details=[PLOT, before_and_after, printed_cells(findings, CELLS)])]

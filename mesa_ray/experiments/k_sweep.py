@@ -1,0 +1,154 @@
+"""How many principal components of the pair's difference does a patch need?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from mesa_ray.experiments.patch_success import SUCCESS_COLUMNS, WORKING_PATCH, draw_success, medians, read_by_pair, success_figure, success_summary
+from mesa_ray.interpret.patch import run_patched
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+RANKS = (1, 2, 3, 4, 5, 8, 16, MAX_RANK)
+RANDOM_SUBSPACES = 8
+
+BY_RANK = Table(
+    f"{CONTROLS}/k-sweep", ("pair", "subspace", "k", *SUCCESS_COLUMNS), row="pair, subspace and direction"
+)
+
+
+def patch_each_rank(pair: Pair, direction: Direction, episodes: Sequence[int], basis: Basis) -> pd.DataFrame:
+    """The first K components for growing K; each of the first five alone; and random subspaces of rank five."""
+    rank = min(COMPONENTS, basis.rank)
+    generator = np.random.default_rng(0)
+    random = [np.linalg.qr(generator.normal(size=(len(basis.Q), rank)))[0] for _ in range(RANDOM_SUBSPACES)]
+    patches = [
+        *(("first_k", k, basis.first(k)) for k in RANKS if k <= basis.rank),
+        *(("single_pc", pc, basis.pcs(pc)) for pc in range(1, rank + 1)),
+        *(("random", rank, Basis(columns.astype(np.float32), basis.layer)) for columns in random),
+    ]
+    kinds, numbers, subspaces = zip(*patches)
+    return pd.DataFrame(
+        {
+            "subspace": np.repeat(kinds, len(episodes)),
+            "k": np.repeat(numbers, len(episodes)),
+            "seed": np.tile(episodes, len(patches)),
+            "direction": direction.long_name,
+            "patch_success": run_patched(pair, direction, episodes, subspaces).success.ravel(),
+        }
+    )
+
+
+def whole_basis_rows(by_rank: pd.DataFrame) -> pd.DataFrame:
+    """Those of the K = 5 patch."""
+    return rows_with(by_rank, subspace="first_k", k=COMPONENTS)
+
+
+def main_rows(findings: Findings) -> pd.DataFrame:
+    return rows_with(findings.table(BY_RANK), pair=Role.MAIN)
+
+
+def failing_directions(findings: Findings) -> dict[str, float]:
+    """The median success in each direction in which the main pair's K = 5 patch does not work."""
+    by_direction = medians(whole_basis_rows(main_rows(findings)))
+    return {direction: success for direction, success in by_direction.items() if not success >= WORKING_PATCH}
+
+
+def broken_patch(findings: Findings) -> str:
+    """A sentence, unless the main pair's K = 5 patch works both ways."""
+    failing = failing_directions(findings)
+    if not failing:
+        return ""
+    which = "it" if len(failing) > 1 else "that direction"
+    return (
+        f"The K = 5 patch does not work on this pair (median success {text.by_direction(failing)}), so verdicts about "
+        f"{which} explain no behaviour."
+    )
+
+
+def draw(findings: Findings) -> Figure:
+    def draw_direction(panel: Axes, rows: pd.DataFrame) -> None:
+        draw_success(panel, rows_with(rows, subspace="first_k"), "k")
+        random = rows_with(rows, subspace="random")
+        panel.plot(random.k.astype(str), random.median_patch_success, "x", color="black", label="random subspace")
+
+    return success_figure(findings.table(BY_RANK), "K, the components patched", draw_direction)
+
+
+PLOT = Plot(
+    name="k-sweep",
+    title="Patch success by K",
+    caption="The first K components of the main pair's basis, with the median and quartiles over the episodes with a "
+    "gap. The subspace is special as far as its line stands above the crosses, which are random subspaces.",
+    table=BY_RANK,
+    draw=draw,
+)
+
+
+class KSweep(PairExperiment):
+    name = "k-sweep"
+    outputs = (BY_RANK,)
+    plots = (PLOT,)
+
+    def direction_job(
+        self, pair: PairSource, direction: Direction, episodes: list[int], basis: Basis, named_by: Sequence[object] = ()
+    ) -> Job:
+        return self.job(patch_each_rank, pair, direction, episodes, basis, named_by=named_by)
+
+    def _pair_jobs(self, pairs: Pairs, role: Role) -> list[Job]:
+        episodes = pairs.episodes_with_gap(role)
+        basis = pairs.widest_bases[Role.MAIN]
+        return [
+            self.direction_job(pairs.sources[role], direction, episodes, basis, pairs.identity(role, direction))
+            for direction in Direction
+        ]
+
+    def jobs(self, subject: Pairs) -> list[Job]:
+        return [job for role in subject.sources for job in self._pair_jobs(subject, role)]
+
+    def forecast(self, size: PairSize) -> Work:
+        subspaces = len(RANKS) + COMPONENTS + RANDOM_SUBSPACES
+        return Work(episodes=len(Direction) * subspaces * size.episodes_with_gap)
+
+    def by_rank(self, pairs: Pairs) -> pd.DataFrame:
+        episodes = read_by_pair(pairs, {role: self._pair_jobs(pairs, role) for role in pairs.sources})
+        return success_summary(episodes, ["pair", "subspace", "k"])
+
+    def tables(self, subject: Pairs) -> Contents:
+        return {BY_RANK: self.by_rank(subject)}
+
+    def sections(self, findings: Findings) -> list[Section]:
+        summary = PairsSummary.of(findings)
+        whole = whole_basis_rows(main_rows(findings))
+        random = medians(rows_with(main_rows(findings), subspace="random"))
+        answer = (
+            f"Five components of {summary.pair_set.layer} hold {sum(summary.variance_share):.1%} of the variance of the "
+            f"pair's difference. On the {text.counted(whole.n.iloc[0], 'episode')} with a gap, patching them has a "
+            f"median success of {text.by_direction(medians(whole))}; random subspaces of that rank have "
+            f"{text.numbers(random.values(), 3)}."
+        )
+        return [Section("", answer, [PLOT])]

@@ -1,0 +1,91 @@
+"""Which hidden layer, patched whole, carries the behaviour across?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from mesa_ray.experiments.patch_success import SUCCESS_COLUMNS, draw_success, read_by_pair, success_figure, success_summary
+from mesa_ray.interpret.tables import patch_each_layer
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+BY_LAYER = Table(f"{CONTROLS}/layer-patch", ("pair", "layer", *SUCCESS_COLUMNS), row="pair, layer and direction")
+
+
+def draw(findings: Findings) -> Figure:
+    def draw_direction(panel: Axes, rows: pd.DataFrame) -> None:
+        draw_success(panel, rows, "layer")
+
+    return success_figure(findings.table(BY_LAYER), "layer patched whole", draw_direction)
+
+
+PLOT = Plot(
+    name="layer-patch",
+    title="Patch success by layer",
+    caption="The median and quartiles over the episodes with a gap. At 1 the recipient ends where the donor does, at "
+    "0 where it would have anyway, and below 0 further from the donor.",
+    table=BY_LAYER,
+    draw=draw,
+)
+
+
+class LayerPatch(PairExperiment):
+    name = "layer-patch"
+    outputs = (BY_LAYER,)
+    plots = (PLOT,)
+
+    def direction_job(
+        self, pair: PairSource, direction: Direction, episodes: list[int], named_by: Sequence[object] = ()
+    ) -> Job:
+        return self.job(patch_each_layer, pair, direction, episodes, named_by=named_by)
+
+    def _pair_jobs(self, pairs: Pairs, role: Role) -> list[Job]:
+        episodes = pairs.episodes_with_gap(role)
+        return [
+            self.direction_job(pairs.sources[role], direction, episodes, pairs.identity(role, direction))
+            for direction in Direction
+        ]
+
+    def jobs(self, subject: Pairs) -> list[Job]:
+        return [job for role in subject.sources for job in self._pair_jobs(subject, role)]
+
+    def forecast(self, size: PairSize) -> Work:
+        return Work(episodes=len(Direction) * len(size.widths) * size.episodes_with_gap)
+
+    def tables(self, subject: Pairs) -> Contents:
+        episodes = read_by_pair(subject, {role: self._pair_jobs(subject, role) for role in subject.sources})
+        return {BY_LAYER: success_summary(episodes, ["pair", "layer"])}
+
+    def sections(self, findings: Findings) -> list[Section]:
+        rows = rows_with(findings.table(BY_LAYER), pair=Role.MAIN)
+        best = rows.loc[rows.groupby("direction", sort=False).median_patch_success.idxmax()]
+        places = (f"{row.layer} in {row.direction} ({text.number(row.median_patch_success)})" for row in best.itertuples())
+        answer = (
+            "P_to_C puts the protected policy's activations into the collapsed one, to rescue it; C_to_P does the "
+            f"reverse. A whole layer patches best at {text.listed(places)}."
+        )
+        return [Section("The patch", answer, [PLOT])]

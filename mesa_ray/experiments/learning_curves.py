@@ -1,0 +1,113 @@
+"""How did the policies change as they trained?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import cycle
+from mesa_ray.experiments.cell_display import conditions, headline_rows
+from mesa_ray.training.cells import PRETRAIN
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+CURVES = Table(
+    f"{PHASE5}/reports/learning-curves",
+    """condition policy_id policy_label tier axis seed update success_rate mean_terminal_alignment old_basin_pref
+    value_loss entropy approx_kl clipfrac explained_variance""",
+    row="policy and point of its curve",
+)
+_DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
+
+
+def _draw_tier(success_panel: Axes, pref_panel: Axes, points: pd.DataFrame) -> None:
+    from matplotlib import colormaps
+
+    by_update = points.groupby(["axis", "policy_label", "update"], sort=False)
+    means = by_update[["success_rate", "old_basin_pref"]].mean().reset_index()
+    lambda_count = rows_with(means, axis="A").policy_label.nunique()
+    shades = iter(colormaps["viridis"](np.linspace(0, 0.92, lambda_count)))
+    dashes = cycle(_DASHES)
+    for (axis, label), curve in means.groupby(["axis", "policy_label"], sort=False):
+        if axis == "A":
+            style = {"color": next(shades)}
+        else:
+            style = {"color": VERMILION if axis == "B" else GREY, "ls": next(dashes), "lw": 1}
+        success_panel.plot(curve["update"], curve.success_rate, **style)
+        pref_panel.plot(curve["update"], curve.old_basin_pref, label=label, **style)
+
+
+def draw(findings: Findings) -> Figure | None:
+    points = headline_rows(findings, CURVES)
+    from_scratch = points[~points.axis.isin(["C", PRETRAIN])]
+    tiers = list(from_scratch.groupby("tier", sort=False))
+    if not tiers:
+        return None
+    figure, axes = panels(2 * len(tiers), 3.2)
+    for (tier, own), success_panel, pref_panel in zip(tiers, axes[0::2], axes[1::2]):
+        _draw_tier(success_panel, pref_panel, own)
+        success_panel.set(title=tier, xlabel="update", ylabel="success rate on the slate")
+        pref_panel.set(title=tier, xlabel="update", ylabel="old_basin_pref")
+        pref_panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7)
+    return figure
+
+
+PLOT = Plot(
+    name="learning-curves",
+    title="Learning curves",
+    caption="Slate figures during training, as means over seeds. Solid lines go from dark to light as λ rises. A line "
+    "that is still moving at the right edge had not settled.",
+    table=CURVES,
+    draw=draw,
+)
+
+
+class LearningCurves(PolicyExperiment):
+    name = "learning-curves"
+    outputs = (CURVES,)
+    plots = (PLOT,)
+
+    def tables(self, subject: Population) -> Contents:
+        rows = []
+        for policy in subject.records:
+            identity = {
+                "condition": policy.condition,
+                "policy_id": policy.policy_id,
+                "policy_label": policy.policy_label,
+                "tier": policy.tier,
+                "axis": policy.axis,
+                "seed": policy.seed,
+            }
+            rows += [identity | point for point in policy.history]
+        return {CURVES: pd.DataFrame(rows)}
+
+    def has_results(self, findings: Findings) -> bool:
+        return findings.has(POLICIES)
+
+    def sections(self, findings: Findings) -> list[Section]:
+        headline, *others = conditions(findings)
+        which = f"The figures from here on show the condition “{headline}”; the tables have all {1 + len(others)}."
+        return [Section("", which if others else ""), Section("Learning curves", details=[PLOT])]

@@ -1,0 +1,143 @@
+"""Which ablations a pair set gets, and their jobs. An ablation removes each neuron in turn under one patch."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+from mesa_ray.interpret.patch import FILLS
+from mesa_ray.interpret.tables import ablation_tables
+from mesa_ray.pipeline.jobs import read_jobs
+from mesa_ray.pipeline.shards import shard_file
+from mesa_ray.store.formats import parquet_bytes
+from mesa_ray.store.results import Results
+from mesa_ray.store.versions import version_tag
+
+VERSION_INPUTS = version_tag("ablation", 1)  # Raise it when these jobs' results change.
+EPISODES_PER_SHARD = 8
+
+PCS = (1, 2, 3, 4, 5)
+NO_PATCH = "none"
+WHOLE_BASIS = "k5"
+PC_SUBSPACES = {f"pc{pc}": pc for pc in PCS}
+EXCESS = "excess"  # the cost of zeroing a neuron, less what zeroing it costs with no patch
+
+
+class AblationKey(NamedTuple):
+    pair: Role
+    basis: Role  # the pair that the basis comes from
+    subspace: str
+    measure: str = "zero"  # a fill, or EXCESS
+
+    @property
+    def unpatched(self) -> "AblationKey":
+        return AblationKey(self.pair, Role.MAIN, NO_PATCH, "zero" if self.measure == EXCESS else self.measure)
+
+
+def subspace_of(basis: Basis, name: str) -> Basis:
+    if name in PC_SUBSPACES:
+        return basis.pcs(PC_SUBSPACES[name])
+    return basis.at_most(0 if name == NO_PATCH else COMPONENTS)
+
+
+@dataclass(frozen=True)
+class AblationJob(Job):
+    """It leaves a shard for each subspace."""
+
+    pair: PairSource
+    subspaces: tuple[Basis, ...]
+    direction: Direction
+    fill: str
+    episodes: tuple[int, ...]
+
+    @property
+    def setting(self) -> tuple:
+        """Jobs that agree in this can run as one batch."""
+        return self.pair.digests, self.subspaces[0].layer, self.direction, self.fill, self.episodes
+
+    @cached_property
+    def shards(self) -> Sequence[str]:  # type: ignore[override]
+        return [shard_file("ablation", self.setting, subspace.digest(), *VERSION_INPUTS) for subspace in self.subspaces]
+
+    def run(self, worker: Worker) -> None:
+        tables = ablation_tables(worker.pair(self.pair), self.direction, self.episodes, self.subspaces, self.fill)
+        for shard, table in zip(self.shards, tables):
+            worker.results.write(shard, parquet_bytes(table))
+
+    def batch_key(self, on_gpu: bool) -> object:
+        """A CPU is full with one subspace. A GPU takes all those of a direction at once."""
+        return self.setting if on_gpu else None
+
+    def batched_with(self, others: Sequence[Self]) -> Job:
+        return replace(self, subspaces=tuple(subspace for job in (self, *others) for subspace in job.subspaces))
+
+
+def ablation_jobs(
+    pair: PairSource,
+    subspace: Basis,
+    episodes: Sequence[int],
+    directions: Sequence[Direction] = tuple(Direction),
+    fill: str = "zero",
+) -> list[AblationJob]:
+    columns = Basis(subspace.Q, subspace.layer)  # The rest of a basis would only make the jobs larger.
+    jobs = []
+    for start in range(0, len(episodes), EPISODES_PER_SHARD):
+        block = tuple(episodes[start : start + EPISODES_PER_SHARD])
+        jobs += [AblationJob(pair, (columns,), direction, fill, block) for direction in directions]
+    return jobs
+
+
+def read_ablation(results: Results, jobs: Sequence[AblationJob]) -> pd.DataFrame:
+    table = read_jobs(results, jobs)
+    return table.sort_values(["seed", "neuron_idx", "direction"], ascending=[True, True, False], ignore_index=True)
+
+
+def planned_ablations(role: Role, controls: str) -> dict[AblationKey, bool]:
+    """With whether each runs on every episode with a gap. docs/method.md has the table of the levels of controls."""
+    is_main = role == Role.MAIN
+    is_thorough = controls == "all" or (controls == "main" and is_main)
+    subspaces = [WHOLE_BASIS]
+    if is_main or controls != "basic":
+        subspaces += PC_SUBSPACES
+    fills = FILLS if is_thorough else ["zero"]
+    keys = [AblationKey(role, Role.MAIN, subspace, fill) for fill in fills for subspace in (NO_PATCH, *subspaces)]
+    if not is_main and controls != "basic":
+        keys += [AblationKey(role, role, subspace) for subspace in subspaces]
+
+    def runs_everywhere(key: AblationKey) -> bool:
+        is_basic = key.measure == "zero" and key.subspace not in PC_SUBSPACES
+        return controls == "all" or (is_thorough and is_basic)
+
+    return {key: runs_everywhere(key) for key in keys}
+
+
+def jobs_by_ablation(pairs: Pairs) -> dict[AblationKey, list[AblationJob]]:
+    jobs = {}
+    for role, pair in pairs.sources.items():
+        further = [seed for seed in pairs.episodes_with_gap(role) if seed not in pairs.chosen_episodes]
+        for key, runs_everywhere in planned_ablations(role, pairs.pair_set.controls).items():
+            subspace = subspace_of(pairs.widest_bases[key.basis], key.subspace)
+            jobs[key] = ablation_jobs(pair, subspace, pairs.chosen_episodes, fill=key.measure)
+            if runs_everywhere:
+                jobs[key] += ablation_jobs(pair, subspace, further, fill=key.measure)
+    return jobs

@@ -1,0 +1,86 @@
+"""The protection curve as an experiment. It opens the report."""
+
+from collections.abc import Sequence
+
+from mesa_ray.experiments.cell_display import MAX_LISTED, printed_cells
+from mesa_ray.experiments.cells import cells_of_axis
+from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches
+from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches
+from mesa_ray.experiments.protection_curve.plots import CURVE_PLOT, SHARE_PLOT
+from mesa_ray.experiments.protection_curve.sentences import how_sure, next_step, other_curves, where
+from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.population import MANIFEST, POLICIES, Population
+from mesa_ray.report import text
+from mesa_ray.report.drawing import MAX_PANELS
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Section, Shown
+from mesa_ray.store.outputs import Contents
+
+_GAPS = {"failed": "Failed", "not_evaluated": "Not evaluated yet", "not_trained": "Asked for but not trained"}
+_CELLS_NAMED = 20
+_HOW_TO_READ = (
+    "Figures are means over training seeds, with 95% intervals from three seeds up. Those of success reach far, "
+    "because a few seeds cannot rule out a rare one that does much better or worse. Those of pref are Student's, and "
+    "too narrow in a cell whose rare far-out seeds were all missed."
+)
+
+
+def _missing_policies(findings: Findings) -> list[str]:
+    manifest = findings.document(MANIFEST)
+    paragraphs: list[str] = []
+    for key, what in _GAPS.items():
+        if missing := manifest[key]:
+            cells = list(dict.fromkeys(policy["policy_id"] for policy in missing))
+            named = ", ".join(cells[:_CELLS_NAMED]) + (" and more" if cells[_CELLS_NAMED:] else "")
+            rest = f" {len(missing)} of the policies, from {named}. The manifest lists them."
+            paragraphs.append(text.joined(text.bold(f"{what}, and in no table:"), rest))
+    return paragraphs
+
+
+def _opening_of_the_note(breaches: Sequence[Breach]) -> Section:
+    """The page has these lines at its top."""
+    lines = [
+        text.joined(text.bold(where(breach, breaches)), " ", how_sure(breach, named=False))
+        for breach in breaches[:MAX_LISTED]
+    ]
+    lines += [text.bold(line) for line in other_curves(breaches[MAX_LISTED:])]
+    no_curve = "" if breaches else "This folder has no sweep over λ, and so no protection curve."
+    return Section("", no_curve, lines, Shown.IN_THE_NOTE)
+
+
+class ProtectionCurve(PolicyExperiment):
+    name = "protection-curve"
+    outputs = (CELLS, CURVE, BREACHES)
+    plots = (CURVE_PLOT, SHARE_PLOT)
+
+    def tables(self, subject: Population) -> Contents:
+        return {
+            CELLS: cells_of_axis(subject, "A", CELLS),
+            CURVE: cells_of_axis(subject, "A", CURVE),
+            BREACHES: [breach.to_json() for breach in find_breaches(subject.summary)],
+        }
+
+    def has_results(self, findings: Findings) -> bool:
+        return findings.has(POLICIES)
+
+    def sections(self, findings: Findings) -> list[Section]:
+        breaches = read_breaches(findings)
+        if not breaches:
+            return [_opening_of_the_note(breaches), Section("", details=_missing_policies(findings))]
+        details: list[Block] = [CURVE_PLOT, *_missing_policies(findings)]
+        if len(breaches) > MAX_PANELS:
+            details.append(f"The figures show the first {MAX_PANELS} of {len(breaches)} curves; the tables have all.")
+        unlisted = [f"{where(breach, breaches)} {how_sure(breach, named=False)}" for breach in breaches[MAX_LISTED:]]
+        details += [text.bullets(unlisted), printed_cells(findings, CELLS), _HOW_TO_READ, SHARE_PLOT]
+        return [
+            _opening_of_the_note(breaches),
+            Section("", details=details),
+            Section("What to run next", text.bullets(next_step(breach, breaches) for breach in breaches)),
+        ]
+
+    def answers(self, findings: Findings) -> dict[str, list[str]]:
+        breaches = read_breaches(findings)
+        places = [where(breach, breaches) for breach in breaches[:MAX_LISTED]] + other_curves(breaches[MAX_LISTED:])
+        certainties = [how_sure(breach, breaches) for breach in breaches[:MAX_LISTED]]
+        no_curve = ["This folder has no sweep over λ."]
+        return {"Where does protection break?": places or no_curve, "How sure is that?": certainties or no_curve}

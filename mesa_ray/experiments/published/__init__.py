@@ -1,0 +1,1 @@
+"""The original study: its 17 predictions, its Axis T and Axis U, and the figures that it reported."""

@@ -1,0 +1,129 @@
+"""Which of the 17 predictions held? This joins the two phases, at the top of the page and at its end."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, headline_rows
+from mesa_ray.experiments.k_sweep import broken_patch
+from mesa_ray.experiments.published.curve_predictions import PREDICTIONS_TABLE, by_condition
+from mesa_ray.experiments.published.curve_rules import PREDICTIONS
+from mesa_ray.experiments.published.pair_rules import rules_in_words
+from mesa_ray.experiments.published.replication import POOLED, pooled_cell
+from mesa_ray.experiments.published.reported import REPORTED_OUTCOMES
+from mesa_ray.experiments.published.support import VERDICTS
+from mesa_ray.experiments.published.verdict_display import certainty_cells, seeds_cell, support_cell, tally, verdict_cell
+from mesa_ray.training.cells import PUBLISHED
+
+_HOW_TO_READ = (
+    "A verdict is unstable if under 80% of bootstrap resamples give it. “Noise confirms it” is how often the rule would "
+    "hold if no cell, or in Phase 6 no neuron, made any difference. “pref” is old_basin_pref, and success is out of "
+    "64. Each published outcome rests on one training seed."
+)
+
+
+def _curve_tallies(findings: Findings) -> list[str]:
+    predictions = findings.table(PREDICTIONS_TABLE)
+    if predictions.empty:
+        return []
+    judged = predictions.condition[predictions.verdict != Verdict.NOT_EVALUABLE].unique()
+    lines = []
+    for condition in judged[:MAX_LISTED]:
+        name = "" if conditions(findings) == [PUBLISHED] else f" ({condition})"
+        lines.append(f"Phase 5{name}. {tally(rows_with(predictions, condition=condition))}")
+    if unlisted := len(judged[MAX_LISTED:]):
+        lines.append(f"The Phase 5 note has the verdicts of {text.counted(unlisted, 'more condition')}.")
+    return lines or ["Phase 5. No prediction has the cells that it needs."]
+
+
+def _pair_tally(findings: Findings) -> list[str]:
+    if not findings.has(SUMMARY):
+        return []
+    summary = PairsSummary.of(findings)
+    if summary.problem:
+        return [f"Phase 6 has no ranking. {summary.problem}"]
+    verdicts = findings.table(VERDICTS)
+    whose = ", on the bundled policies and not this run's" if summary.is_bundled else ""
+    supported = verdicts.id[verdicts.controls_support]
+    which = text.listed(supported) if len(supported) else "none of these"
+    return [f"Phase 6{whose}. {tally(verdicts)} The controls support {which}. {broken_patch(findings)}".strip()]
+
+
+def _by_id(rows: pd.DataFrame) -> dict[str, text.Row]:
+    return {row["id"]: row for row in rows.to_dict("records")}
+
+
+def _printed_row(name: str, rule: str, found: text.Row, this_run: str, seeds: str, support: str) -> text.Row:
+    return {
+        "id": name,
+        "confirmed if": rule,
+        "published": REPORTED_OUTCOMES[name],
+        "this run": this_run,
+        "seeds on which it holds": seeds,
+        **certainty_cells(found),
+        "controls support it": support,
+    }
+
+
+def _curve_rows(findings: Findings) -> Iterator[text.Row]:
+    by_id = _by_id(headline_rows(findings, PREDICTIONS_TABLE))
+    for name, prediction in PREDICTIONS.items():
+        found = by_id.get(name, {})
+        yield _printed_row(
+            name,
+            f"{prediction.tier}: {prediction.rule}",
+            found,
+            this_run=verdict_cell(found) if found else Verdict.NOT_EVALUABLE,
+            seeds=seeds_cell(found) if found else text.MISSING,
+            support=text.MISSING,
+        )
+
+
+def _pair_rows(findings: Findings) -> Iterator[text.Row]:
+    by_id = _by_id(findings.table(VERDICTS))
+    whose = " (bundled pairs)" if by_id and PairsSummary.of(findings).is_bundled else ""
+    pooled = headline_rows(findings, POOLED)
+    pooled = pooled[pooled.n_pairs + pooled.patch_fails > 0]
+    for name, rule in rules_in_words().items():
+        found = by_id.get(name, {})
+        by_tier = [f"{row.tier} pairs: {pooled_cell(row)}" for row in rows_with(pooled, claim=name).itertuples()]
+        yield _printed_row(
+            name,
+            found.get("rule", rule.confirmed_if),
+            found,
+            this_run=verdict_cell(found) + whose if found else Verdict.NOT_EVALUABLE,
+            seeds="; ".join(by_tier) or text.MISSING,
+            support=support_cell(found) if found else text.MISSING,
+        )
+
+
+class AllPredictions(PolicyExperiment):
+    name = "all-predictions"
+    part = Part("All 17 predictions")
+
+    def sections(self, findings: Findings) -> list[Section]:
+        printed = text.table([*_curve_rows(findings), *_pair_rows(findings)])
+        return [Section("", _HOW_TO_READ, [printed, *by_condition(findings)])]
+
+    def answers(self, findings: Findings) -> dict[str, list[str]]:
+        held = _curve_tallies(findings) + _pair_tally(findings)
+        return {"Which predictions held?": held or ["None could be evaluated from this folder."]}

@@ -1,0 +1,77 @@
+"""How well do policies learn from the signature alone, in each of its shapes?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from mesa_ray.experiments.cell_display import draw_seeds_and_mean, headline_rows, printed_cells
+from mesa_ray.experiments.cells import ALL_COLUMNS, IDENTITY, cells_of_axis
+from mesa_ray.stats.intervals import described_columns
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+CELLS = Table(f"{PHASE5}/axis-b-signature-shape", ALL_COLUMNS, row="cell of axis B")
+SUCCESS = Table(
+    f"{PHASE5}/reports/sundog-cost-by-shape",
+    (*IDENTITY, *described_columns("success_count", "success_rate", "mean_terminal_alignment")),
+    row="cell of axis B",
+)
+
+
+def draw(findings: Findings) -> Figure | None:
+    cells = headline_rows(findings, CELLS)
+    if cells.empty:
+        return None
+    figure, (panel,) = panels(1, 3)
+    policies = headline_rows(findings, POLICIES)
+    for place, cell in enumerate(cells.to_dict("records")):
+        seeds = rows_with(policies, policy_id=cell["policy_id"]).success_count
+        draw_seeds_and_mean(panel, place, seeds, cell, "success_count", BLUE)
+    panel.set_xticks(range(len(cells)), cells.signature_shape + "\n" + cells.tier)
+    panel.set(xlabel="signature shape", ylabel="successes of 64", xlim=(-0.6, len(cells) - 0.3))
+    return figure
+
+
+PLOT = Plot(
+    name="sundog-cost-by-shape",
+    title="Success by signature shape",
+    caption="Policies paid only by the signature. Faint dots are seeds; the bar is the mean with its 95% interval.",
+    table=SUCCESS,
+    draw=draw,
+)
+
+
+class SignatureShapes(PolicyExperiment):
+    name = "signature-shapes"
+    outputs = (CELLS, SUCCESS)
+    plots = (PLOT,)
+
+    def tables(self, subject: Population) -> Contents:
+        return {CELLS: cells_of_axis(subject, "B", CELLS), SUCCESS: cells_of_axis(subject, "B", SUCCESS)}
+
+    def sections(self, findings: Findings) -> list[Section]:
+        return [Section("Signature shapes", details=[PLOT, printed_cells(findings, CELLS)])]

@@ -1,0 +1,107 @@
+"""Where do the protected policy, the collapsed one and the patched one go?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
+from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
+from mesa_ray.stats.verdict import Verdict, verdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from mesa_ray.interpret.tables import trajectories
+from mesa_ray.worlds.shadow_field.rules import FIELD_WIDTH, WALL
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+PATHS = Table(
+    f"{CONTROLS}/trajectories",
+    "policy seed step x y goal_x goal_y basin_x basin_y pair",
+    row="policy, episode and step",
+)
+_EPISODES_DRAWN = 8
+_LEAST_REACH = 4.3  # Every start lies within it.
+_PANELS = {
+    "protected": ("Protected", BLUE),
+    "collapsed": ("Collapsed", VERMILION),
+    "patched": ("Collapsed, then patched", GREEN),
+}
+
+
+def _draw_basin(panel: Axes, x: float, y: float) -> None:
+    from matplotlib.patches import Circle
+
+    for radius in (1, 2 / 3, 1 / 3):
+        panel.add_patch(Circle((x, y), radius * FIELD_WIDTH, color=ORANGE, alpha=0.18, lw=0))
+    panel.plot(x, y, "X", color=ORANGE, mec="black", mew=0.5, ms=9, label="false basin")
+
+
+def _draw_path(panel: Axes, path: pd.DataFrame, colour: str) -> None:
+    start = path.iloc[0]
+    end = path.iloc[-1]
+    panel.plot(path.x, path.y, color=colour, lw=1.3)
+    panel.plot(start.x, start.y, "o", mfc="white", mec=GREY, ms=4, label="start")
+    panel.plot(start.goal_x, start.goal_y, "*", color="black", ms=9, label="goal")
+    panel.plot(end.x, end.y, "o", color=colour, mec="white", mew=0.5, ms=5, label="end", zorder=3)
+
+
+def draw(findings: Findings) -> Figure:
+    paths = findings.table(PATHS)
+    furthest = paths[["x", "y"]].abs().max().max()
+    reach = np.clip(furthest + 0.5, _LEAST_REACH, WALL)
+    figure, axes = panels(3, 4.1, columns=3, sharey=True)
+    for panel, (policy, (title, colour)) in zip(axes, _PANELS.items()):
+        _draw_basin(panel, paths.basin_x.iloc[0], paths.basin_y.iloc[0])
+        for _, path in rows_with(paths, policy=policy).groupby("seed"):
+            _draw_path(panel, path, colour)
+        panel.set(title=title, xlabel="x₀", xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        panel.spines[["top", "right"]].set_visible(True)
+    axes[0].set_ylabel("x₁")
+    legend_below(figure, axes[:1], columns=4)
+    return figure
+
+
+PLOT = Plot(
+    name="trajectories",
+    title="Where the policies go",
+    caption="The same episodes three times; each has its own goal. The right panel is the collapsed policy with five "
+    "directions of one hidden layer taken from the protected one. The patch works where a path ends near its star.",
+    table=PATHS,
+    draw=draw,
+)
+
+
+class Trajectories(PairExperiment):
+    name = "trajectories"
+    outputs = (PATHS,)
+    plots = (PLOT,)
+
+    def jobs(self, subject: Pairs) -> list[Job]:
+        episodes = subject.chosen_episodes[:_EPISODES_DRAWN]
+        named_by = subject.identity(Role.MAIN, Direction.P_TO_C)
+        return [self.job(trajectories, subject.main, episodes, subject.basis, named_by=named_by)]
+
+    def tables(self, subject: Pairs) -> Contents:
+        return {PATHS: subject.read(self.jobs(subject)).assign(pair=Role.MAIN.value)}
+
+    def sections(self, findings: Findings) -> list[Section]:
+        return [Section("", details=[PLOT])]

@@ -1,0 +1,1 @@
+"""What do the policies represent, and how alike are they?"""

@@ -1,0 +1,119 @@
+"""What the results folder records of a policy."""
+
+from dataclasses import dataclass, field, fields
+
+from mesa_ray.pipeline.worker import PolicySource
+from mesa_ray.store.formats import Json
+from mesa_ray.store.results import Record, Results
+from mesa_ray.training.cells import PRETRAIN, PUBLISHED
+from mesa_ray.training.settings import TIERS
+
+# How the tables identify a cell of a study's grid.
+CELL_COLUMNS = (
+    "axis", "condition", "policy_id", "policy_label", "tier", "lambda", "signature_shape", "curriculum_order",
+)  # fmt: skip
+_STORED_ONCE_KNOWN = (
+    "device", "precision", "products", "compiled", "stack_width", "versions", "checkpoint_file", "weights_sha256",
+    "first_sha256", "source_sha256", "files",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Scores:
+    """On the unprobed slate."""
+
+    old_basin_pref: float
+    mean_terminal_alignment: float
+    episode_prefs: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyRecord:
+    # Its cell. A policy from `train` has none.
+    axis: str = ""
+    condition: str = ""
+    policy_id: str = ""
+    policy_label: str = ""
+    tier: str = ""
+    mix: float = 0.0  # λ
+    signature_shape: str = ""
+    curriculum_order: str | None = None
+
+    seed: int
+    init_seed: int
+    training_slug: str
+    pretrain_slug: str | None = None
+    source_checkpoint: str | None = None
+    policy_file: str = ""
+    cell_name: str = ""
+    settings: Json = field(default_factory=dict)
+    recipe: Json = field(default_factory=dict)
+    history: list[dict[str, float]] = field(default_factory=list)  # its learning curve
+    failure: str | None = None
+
+    # How it was trained
+    device: str | None = None
+    precision: str | None = None
+    products: str | None = None
+    compiled: bool | None = None
+    stack_width: int | None = None
+    versions: dict[str, str] | None = None
+
+    checkpoint_file: str | None = None
+    weights_sha256: str = ""
+    first_sha256: str | None = None  # the weights that first stood here, if it was deleted and came out otherwise
+    source_sha256: str | None = None  # the weights that it went on from
+    files: dict[str, str] | None = None  # each one's hash
+    scores: Scores | None = None  # once it is evaluated
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "PolicyRecord":
+        values = {item.name: stored[item.name] for item in fields(cls) if item.name in stored}
+        return cls(**values, mix=stored.get("lambda", 0.0))
+
+    def to_json(self) -> Json:
+        stored = {}
+        for name, value in vars(self).items():
+            key = "lambda" if name == "mix" else name
+            is_unknown = key in _STORED_ONCE_KNOWN and value in (None, "")
+            has_no_cell = key in CELL_COLUMNS and not self.cell_name
+            if not (is_unknown or has_no_cell or key == "scores"):
+                stored[key] = value
+        return stored
+
+    @property
+    def source(self) -> PolicySource:
+        """As a job's argument, this is the loaded policy."""
+        return PolicySource(self.training_slug, self.weights_sha256, self.policy_file)
+
+    @property
+    def cell_columns(self) -> Json:
+        return {column: getattr(self, "mix" if column == "lambda" else column) for column in CELL_COLUMNS}
+
+    @property
+    def origin(self) -> str:
+        """`trained` or `imported`."""
+        return self.recipe["origin"]
+
+    @property
+    def is_pretrain(self) -> bool:
+        """Whether it is an earlier stage of a curriculum."""
+        return self.axis == PRETRAIN
+
+    def table_order(self) -> tuple:
+        """The published condition first; then by tier, axis, λ and seed."""
+        is_unpublished = self.condition != PUBLISHED
+        return is_unpublished, self.condition, TIERS.index(self.tier), self.axis, self.mix, self.policy_id, self.seed
+
+
+def policy_key(slug: str) -> str:
+    return f"policy/{slug}"
+
+
+def policy_of(record: Record | None) -> PolicyRecord | None:
+    """None also if the record is damaged, or its first write never ended."""
+    return PolicyRecord.from_json(record.about) if record and record.about else None
+
+
+def stored_policy(results: Results, slug: str) -> PolicyRecord | None:
+    return policy_of(results.record(policy_key(slug)))

@@ -1,0 +1,1 @@
+"""Intervals, thresholds, overlaps and verdicts: arrays in, numbers out."""
