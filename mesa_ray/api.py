@@ -58,6 +58,8 @@ def _episodes(pair: Pair, seeds: Seeds, count: int | None = None) -> list[int]:
 
 
 def _fitted(basis: Basis, pair: Pair) -> Basis:
+    if not isinstance(pair, Pair):
+        raise arguments.refusal("pair", pair, "an api.Pair")
     if not isinstance(basis, Basis):
         raise arguments.refusal("basis", basis, "an api.Basis, such as api.Basis(Q, layer)")
     return basis.fitted_to(pair)
@@ -66,7 +68,7 @@ def _fitted(basis: Basis, pair: Pair) -> Basis:
 @standard_modes()
 def patch(pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = DIRECTIONS) -> pd.DataFrame:
     """The patch's success on each episode; by default, on every one with a gap."""
-    seeds, basis = _episodes(pair, seeds), _fitted(basis, pair)
+    basis, seeds = _fitted(basis, pair), _episodes(pair, seeds)
     tables = [experiments.patch_table(pair, direction, seeds, basis) for direction in named_directions(directions)]
     return pd.concat(tables, ignore_index=True)
 
@@ -87,7 +89,7 @@ def ablate(
 
     `fill` is `zero`, `mean` or `resample`. `basis.pcs()` gives the no-patch control.
     """
-    seeds, basis = _episodes(pair, seeds, 8), _fitted(basis, pair)
+    basis, seeds = _fitted(basis, pair), _episodes(pair, seeds, 8)
     tables = [experiments.ablation_tables(pair, d, seeds, [basis], fill)[0] for d in named_directions(directions)]
     return pd.concat(tables, ignore_index=True)
 
@@ -105,8 +107,9 @@ def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: st
 
     A set is neuron numbers, or a boolean mask over the layer.
     """
-    seeds, basis = _episodes(pair, seeds), _fitted(basis, pair)
-    if not isinstance(sets, Mapping) or not sets or experiments.RANDOM in sets:
+    basis, seeds = _fitted(basis, pair), _episodes(pair, seeds)
+    is_named = isinstance(sets, Mapping) and all(isinstance(name, str) for name in sets)
+    if not is_named or not sets or experiments.RANDOM in sets:
         raise arguments.refusal("sets", sets, f"one or more sets by name, none called {experiments.RANDOM!r}")
     neurons = {name: arguments.neuron_set(f"sets[{name!r}]", own, len(basis.Q)) for name, own in sets.items()}
     tables = [experiments.set_ablation(pair, named, seeds, basis, neurons) for named in named_directions(direction)]

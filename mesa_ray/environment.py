@@ -27,3 +27,10 @@ def environment(settings: Mapping[str, str | None]) -> Iterator[None]:
 def hiding(prefixes: tuple[str, ...], but: tuple[str, ...] = ()) -> dict[str, None]:
     """Settings that hide the variables whose names start so."""
     return {name: None for name in os.environ if name.startswith(prefixes) and not name.startswith(but)}
+
+
+def arithmetic_settings() -> dict[str, None]:
+    """Hides what would make torch, its compiler or a BLAS pick other instructions, and so round otherwise."""
+    choosers = ("ATEN_CPU_CAPABILITY", "MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "OPENBLAS_CORETYPE", "NPY_DISABLE_CPU")
+    overrides = ("ONEDNN_", "DNNL_", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32", "TORCHINDUCTOR_")
+    return hiding((*choosers, *overrides), but=("TORCHINDUCTOR_CACHE_DIR",))

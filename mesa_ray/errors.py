@@ -13,14 +13,6 @@ class UserError(Exception):
         super().__init__(message)
 
 
-class Terminated(KeyboardInterrupt):
-    """A signal other than Ctrl-C's, which unwinds a run in the same way."""
-
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(signal_number)
-        self.signal_number = signal_number
-
-
 class OutputClosed(KeyboardInterrupt):
     """Whoever read our output has gone. As an interrupt it passes through libraries that wrap errors."""
 

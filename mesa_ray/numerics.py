@@ -11,6 +11,9 @@ import torch
 def matrix_products(tf32: bool = False) -> Iterator[None]:
     """Exact fp32 products, or on a GPU with `tf32`, those of its tensor cores."""
     backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    inherited = torch.backends.fp32_precision  # type: ignore[attr-defined]
+    # A backend reports what it inherits as its own, and would stop inheriting if that were written back.
+    torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
     overall = "highest"
     with suppress(RuntimeError):  # torch has an old and a new way to set this, and refuses to say if they disagree.
@@ -23,6 +26,7 @@ def matrix_products(tf32: bool = False) -> Iterator[None]:
         torch.set_float32_matmul_precision(overall)
         for backend, precision in zip(backends, before):
             backend.fp32_precision = precision
+        torch.backends.fp32_precision = inherited  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -23,7 +23,9 @@ def basis(pair):
 
 
 @pytest.mark.parametrize(
-    "neurons", [MASK, MASK.tolist(), torch.tensor(MASK), pd.Series(MASK), torch.tensor(PLANTED), set(PLANTED)], ids=type
+    "neurons",
+    [MASK, MASK.tolist(), torch.tensor(MASK), pd.Series(PLANTED), torch.tensor(PLANTED), set(PLANTED)],
+    ids=type,
 )
 def test_a_set_of_neurons_in_any_form(pair, basis, neurons):
     found, expected = (api.ablate_sets(pair, basis, {"mine": own}, "P_to_C", SEEDS) for own in (neurons, PLANTED))
@@ -45,6 +47,8 @@ def test_seeds_and_a_basis_from_torch(pair, basis):
     [
         ("api.ablate_sets(pair, basis, {'a': MASK[:60]}, 'P_to_C')", "a mask of 60 entries"),
         ("api.ablate_sets(pair, basis, {'a': MASK.astype(int)}, 'P_to_C')", "each once"),
+        ("api.ablate_sets(pair, basis, {'a': pd.Series(MASK)}, 'P_to_C')", "a mask over a table's rows"),
+        ("api.ablate_sets(pair, basis, {1: [3], '1': [4]}, 'P_to_C')", "sets by name"),
         ("api.ablate_sets(pair, basis, {'a': [1.5]}, 'P_to_C')", "is 1.5; allowed: a whole number"),
         ("api.ablate_sets(pair, basis, {'a': [-1]}, 'P_to_C')", "from 0 to 63"),
         ("api.ablate_sets(pair, basis, {'a': '12'}, 'P_to_C')", "is '12'"),
@@ -82,6 +86,8 @@ def test_seeds_and_a_basis_from_torch(pair, basis):
         ("api.run_study('small', stages='trian')", "--stages has 'trian'"),
         ("api.run_study('small', cpus=0)", "cpus is 0"),
         ("api.run_study('small', '')", "--out is empty"),
+        ("api.run_study('small', '~nobody-here/out')", "names no user's home"),
+        ("api.load_policy('a\\0.pt')", "is no path"),
         ("api.run_study('small', dry_run='no')", "dry_run is 'no'"),
         ("api.run_study('small', precision='fp16')", "precision is 'fp16'"),
         ("api.run_study('controls', seeds=3)", "--seeds does not apply"),

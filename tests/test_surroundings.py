@@ -79,6 +79,16 @@ def test_torchs_and_numpys_modes_change_no_number_and_are_left_as_they_were():
         pd.testing.assert_frame_equal(ours, usual, check_exact=True)
 
 
+def test_a_precision_that_torchs_backends_inherit_stays_inherited(monkeypatch):
+    for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+        monkeypatch.setattr(backend, "fp32_precision", "none")
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    api.bundled_policy("medium_terminal")
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    torch.backends.fp32_precision = "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+
+
 def test_matplotlibs_settings_change_no_figure_and_are_left_as_they_were(finished_run):
     theirs = {"savefig.bbox": "tight", "lines.linewidth": 9, "font.family": "serif", "text.usetex": True}
     with matplotlib.rc_context(theirs):
@@ -161,9 +171,16 @@ def test_a_disk_without_locks_is_held_by_a_lease(tmp_path, monkeypatch):
 def test_a_closed_pipe_is_quiet(tmp_path, arguments):
     reader, writer = os.pipe()
     os.close(reader)
-    run = subprocess.run([*MESA_RAY, *arguments], stdout=writer, stderr=subprocess.PIPE, cwd=tmp_path)
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}  # Otherwise argparse meets the closed pipe, and ignores it.
+    run = subprocess.run([*MESA_RAY, *arguments], stdout=writer, stderr=subprocess.PIPE, cwd=tmp_path, env=buffered)
     os.close(writer)
     assert (run.returncode, run.stderr) == (141, b"")
+
+
+def test_a_closed_standard_output_stops_nothing(tmp_path):
+    command = ["sh", "-c", '"$@" >&-', "sh", *MESA_RAY, "run", "smoke", "--dry-run"]
+    run = subprocess.run(command, stderr=subprocess.PIPE, cwd=tmp_path)
+    assert (run.returncode, run.stderr) == (0, b"")
 
 
 def test_every_library_that_is_imported_is_declared_and_those_with_private_names_are_bounded():

@@ -12,19 +12,24 @@ from importlib import import_module
 from types import FrameType
 
 from mesa_ray.cli.arguments import build_parser
-from mesa_ray.errors import OutputClosed, Terminated, UserError
+from mesa_ray.environment import arithmetic_settings, environment
+from mesa_ray.errors import OutputClosed, UserError
 
 _BY_SIGNAL = 128  # A shell reports the end by a signal as this plus its number.
 _SIGPIPE = 13
 
 
 @contextmanager
-def _stoppable() -> Iterator[None]:
-    """A scheduler's SIGTERM, or a terminal that closes, unwinds a run as Ctrl-C does."""
+def _stoppable(received: list[int]) -> Iterator[None]:
+    """A scheduler's SIGTERM, or a terminal that closes, unwinds a run as Ctrl-C does.
+
+    Its number goes into `received`, because Ray replaces the exception with a plain one of its own.
+    """
 
     def terminate(number: int, frame: FrameType | None) -> None:
         signal.signal(number, signal.SIG_IGN)  # It often comes twice, and the second must not cut the clean-up short.
-        raise Terminated(number)
+        received.append(number)
+        raise KeyboardInterrupt
 
     # A shell starts a background job with SIGINT ignored, and `nohup` rightly ignores SIGHUP.
     handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: terminate}
@@ -50,11 +55,13 @@ def _run(argv: Sequence[str] | None) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    sys.stdout = sys.stdout or io.StringIO()  # A launcher may have closed it.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A piped Windows console would otherwise fail on λ.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    signals: list[int] = []
     try:
-        with _stoppable(), warnings.catch_warnings():
+        with _stoppable(signals), warnings.catch_warnings(), environment(arithmetic_settings()):
             # Under PYTHONWARNINGS=error, a library's deprecation would end the run.
             warnings.filters[:] = [rule for rule in warnings.filters if rule[0] != "error"]  # type: ignore[index]
             _run(argv)
@@ -64,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:  # A library that writes its own logs can meet a full disk too.
         print(f"mesa-ray: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt as stop:
+    except KeyboardInterrupt:
         print("mesa-ray: stopped. What finished is kept; run the same command to resume.", file=sys.stderr)
-        return _BY_SIGNAL + (stop.signal_number if isinstance(stop, Terminated) else signal.SIGINT)
+        return _BY_SIGNAL + (signals[0] if signals else signal.SIGINT)
     return 0

@@ -80,7 +80,7 @@ def connect(
                     say("Ray's dashboard did not start. The run goes on without it.")
             else:
                 stack.callback(ray.shutdown)
-                cluster = Cluster(can_grow=True, dashboard=_join(target, "--address" if address else "RAY_ADDRESS"))
+                cluster = Cluster(can_grow=True, dashboard=_join(address))
         yield cluster
 
 
@@ -115,17 +115,22 @@ def _check_answers(address: str) -> None:
             time.sleep(1)
 
 
-def _join(address: str, source: str) -> str | None:
+def _refusal(given: str | None, problem: str) -> UserError:
+    source = "--address" if given else "RAY_ADDRESS"
+    remedy = "leave it out" if given else "unset it or add --address local"
+    return UserError(f"{source} is {wanted_address(given)}{problem}; for a run on this machine, {remedy}")
+
+
+def check_address(given: str | None) -> None:
+    if "://" in wanted_address(given) and not _is_connected():
+        raise _refusal(given, "; allowed: auto, or the head's host:port. From afar, use `ray job submit`")
+
+
+def _join(given: str | None) -> str | None:
     import ray
     from ray._private.services import canonicalize_bootstrap_address
 
-    remedy = "for a run on this machine, " + (
-        "leave it out" if source == "--address" else "unset it or add --address local"
-    )
-    if "://" in address:
-        raise UserError(
-            f"{source} is {address}; allowed: auto, or the head's host:port. From afar, use `ray job submit`; {remedy}"
-        )
+    address = wanted_address(given)
     if under_job():  # Nodes that share a machine replace this folder under us when they fetch their own copy.
         os.chdir(tempfile.gettempdir())
     # A job brings its own working folder. Otherwise the workers may not have this package.
@@ -136,9 +141,7 @@ def _join(address: str, source: str) -> str | None:
             address, runtime_env=None if under_job() else package, logging_level=logging.ERROR, log_to_driver=False
         )
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(
-            f"{source} is {address}: cannot join that Ray cluster ({first_line(error)}); {remedy}"
-        ) from None
+        raise _refusal(given, f": cannot join that Ray cluster ({first_line(error)})") from None
     if not context.dashboard_url:
         return None
     return f"http://{context.dashboard_url} (it asks for the token that `ray get-auth-token` prints)"

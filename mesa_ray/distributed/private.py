@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from mesa_ray.environment import environment, hiding
+from mesa_ray.environment import arithmetic_settings, environment, hiding
 from mesa_ray.errors import UserError, first_line
 from mesa_ray.output import say
 
@@ -34,7 +34,7 @@ def local_cores() -> int:
 def foreign_settings() -> dict[str, None]:
     """Hides what is set for other clusters. Ray's tuning, in lower case, and where its files go stay the user's."""
     found = hiding(("RAY_", "TUNE_", "PYTHONWARNINGS"), but=("RAY_TMPDIR", "RAY_AUTH_TOKEN"))
-    return {name: None for name in found if name.isupper()}
+    return {name: None for name in found if name.isupper()} | arithmetic_settings()
 
 
 def _token_path() -> Path:

@@ -1,9 +1,12 @@
 """What a cluster has, asking its autoscaler for more, and giving up on work that is never placed."""
 
+import _thread
 import math
 import os
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,9 +57,10 @@ class Cluster:
         promised = os.environ.get("MESA_RAY_CAN_START_GPUS", "").lower() not in ("", "0", "false", "no")
         return (self.can_grow and promised) or self.slots(worker_request(1)) > 0
 
-    def probe_gpu(self) -> Gpu:
-        """Waits for a GPU node, and tries its card."""
-        return self.on_a_worker(lambda: probe_gpu(), on_gpu=True) if self.can_grow else probe_gpu()
+    def probe_gpu(self, workers: int) -> Gpu:
+        """Asks for so many GPU workers, and tries the card of the first to join."""
+        self.wait_for(worker_request(1), workers)
+        return self.on_a_worker(lambda: probe_gpu(), on_gpu=True)
 
     def on_a_worker(self, function: Callable[..., Any], *arguments: Any, on_gpu: bool) -> Any:
         request = worker_request(on_gpu)
@@ -91,6 +95,34 @@ class Cluster:
                 "`ray status` shows the demand."
             )
         return False
+
+    @contextmanager
+    def watched(self, request: Request) -> Iterator[None]:
+        """Makes `check` go on while the main thread is in a call that would wait for a node for ever."""
+        done = threading.Event()
+        refusals: list[UserError] = []
+        can_interrupt = threading.current_thread() is threading.main_thread()
+
+        def watch() -> None:
+            try:
+                while not done.wait(2):
+                    self.check(request)
+            except UserError as refusal:
+                refusals.append(refusal)
+                if can_interrupt:
+                    _thread.interrupt_main()
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        except KeyboardInterrupt:
+            if refusals:
+                raise refusals[0] from None
+            raise
+        finally:
+            done.set()
+            watcher.join()
 
     def wait_for(self, request: Request, workers: int = 1) -> None:
         """Until one such worker fits. Meanwhile the autoscaler sees a demand for so many.

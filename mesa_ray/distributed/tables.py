@@ -32,9 +32,10 @@ class Tables(Protocol):
     def publish(self, results: Results) -> None: ...
 
 
-def _run(dataset: ray.data.Dataset) -> None:
+def _run(cluster: Cluster, dataset: ray.data.Dataset) -> None:
     try:
-        dataset.materialize()
+        with cluster.watched({"CPU": 1}):
+            dataset.materialize()
     except Exception as error:
         cause: BaseException | None = error
         while cause and type(cause) is not UserError:
@@ -69,6 +70,6 @@ def write_tables(
         items = [{"policy": json.dumps(policy)} for policy in phase5.catalogue.evaluated]
         shards = ray.data.from_items(items, override_num_blocks=-(-len(items) // POLICIES_PER_BLOCK))
         rows = shards.map_batches(summarise_policies, batch_size=None)
-        _run(rows.repartition(1).map_batches(write_phase5, batch_size=None))
+        _run(cluster, rows.repartition(1).map_batches(write_phase5, batch_size=None))
     if others:
-        _run(ray.data.range(len(others), override_num_blocks=len(others)).map(write_one))
+        _run(cluster, ray.data.range(len(others), override_num_blocks=len(others)).map(write_one))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from mesa_ray.errors import UserError
@@ -49,6 +50,8 @@ def neuron_set(name: str, neurons: Any, width: int) -> list[int]:
     """From neuron numbers, or from a mask with an entry for each neuron."""
     entries = items(name, neurons, "neuron numbers, or a mask over the layer")
     if entries and all(map(_is_boolean, entries)):
+        if isinstance(neurons, pd.Series):  # Our own tables are sorted by cost, so its order is rarely the neurons'.
+            raise UserError(f"{name} is a mask over a table's rows; allowed: its neurons, as table.neuron_idx[mask]")
         if len(entries) != width:
             raise UserError(f"{name} is a mask of {len(entries)} entries; allowed: one for each of the {width} neurons")
         entries = [neuron for neuron, chosen in enumerate(entries) if chosen]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,11 @@ def parse_policy(data: bytes, source: str) -> Policy:
 
 def checkpoint_policy(checkpoint: Mapping[str, Any], source: str) -> Policy:
     layers = sequential_layers(checkpoint, "model_state_dict", ACT_DIM, source)
-    return _policy(checkpoint, source, layers, "", "policy_config/", "reward/")
+    # Other code may keep these beside the weights, where they must not be passed over.
+    beside = {name: checkpoint[name] for name in ("activation", "action_scale") if name in checkpoint}
+    config = checkpoint.get("policy_config")
+    with_config = {**checkpoint, "policy_config": beside | dict(config if isinstance(config, Mapping) else {})}
+    return _policy(with_config, source, layers, "", "policy_config/", "reward/")
 
 
 def sequential_layers(checkpoint: Mapping[str, Any], key: str, outputs: int, source: str) -> tuple[Layer, ...]:
@@ -58,7 +63,8 @@ def sequential_layers(checkpoint: Mapping[str, Any], key: str, outputs: int, sou
         raise UserError(f"{source}: {key} is missing; the file holds {found}. Allowed: the layout in docs/outputs.md")
     if not isinstance(state := checkpoint[key], Mapping):
         raise UserError(f"{source}: {key} must map net.0.weight, net.0.bias, … to tensors")
-    places = [f"net.{index}." for index in range(0, len(state), 2)]
+    depth = sum(bool(re.fullmatch(r"net\.\d*[02468]\.weight", name)) for name in state)
+    places = [f"net.{2 * index}." for index in range(depth)]
     expected = {place + part for place in places for part in ("weight", "bias")}
     # Anything else, such as a normalisation layer, would change what the network computes.
     if others := [name for name in state if name not in expected]:

@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,11 @@ from mesa_ray.store.inputs import check_unpacked_size
 
 MAX_POLICY_BYTES = 2**31
 
-_NUMBER_TYPES = (np.float16, np.float32, np.float64, np.int32, np.int64, np.uint8, np.uint32, np.bool_)
+_NUMBER_TYPES = np.typecodes["AllInteger"] + np.typecodes["Float"] + "?"
 _REBUILDERS = {"_reconstruct": np.zeros(0).__reduce__()[0], "scalar": np.float32(0).__reduce__()[0]}
 # Arrays and scalars of plain numbers, as NumPy 1 and 2 pickle them. Arrays of objects stay refused.
-_NUMPY: list[Any] = [
+_HARMLESS: list[Any] = [
+    torch.torch_version.TorchVersion,
     np.ndarray,
     np.dtype,
     *(type(np.dtype(kind)) for kind in _NUMBER_TYPES),
@@ -33,7 +34,24 @@ _NUMPY: list[Any] = [
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|module)\.")
 
 
+def _allowing_harmless_classes() -> AbstractContextManager[Any]:
+    """Leaving it takes them off torch's list, so those that the user's own code has allowed are left out."""
+    allowed_before = torch.serialization.get_safe_globals()
+    return torch.serialization.safe_globals([entry for entry in _HARMLESS if entry not in allowed_before])
+
+
+def _pickle_protocol(data: bytes) -> int | None:
+    return data[1] if data[:1] == b"\x80" and len(data) > 1 else None
+
+
 def _why_unreadable(data: bytes) -> str:
+    if data.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")):
+        return "is compressed; unpack it first"
+    if _pickle_protocol(data):
+        return (
+            "is a plain pickle, or in torch's legacy format and not of tensors alone; allowed: what torch.save writes "
+            "by default"
+        )
     if data.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer and not the checkpoint itself; run `git lfs pull`"
     if data[8:10] == b'{"':
@@ -44,7 +62,10 @@ def _why_unreadable(data: bytes) -> str:
             return "is a TorchScript program; allowed: a dictionary of tensors, from torch.save"
         if not any(name.endswith("data.pkl") for name in members):
             return f"is a zip archive of {', '.join(members[:4])}; allowed: what torch.save writes"
-        with torch.serialization.safe_globals(_NUMPY):
+        pickled = zipfile.ZipFile(io.BytesIO(data)).read(next(name for name in members if name.endswith("data.pkl")))
+        if (protocol := _pickle_protocol(pickled)) not in (2, 3):
+            return f"was saved with pickle_protocol={protocol}, which torch cannot load safely; allowed: its default, 2"
+        with _allowing_harmless_classes():
             classes = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
         objects = ", ".join(sorted(classes)[:4]) or "a NumPy array of other than numbers"
         if classes or b"numpy" in data:
@@ -55,8 +76,8 @@ def _why_unreadable(data: bytes) -> str:
 def parse_checkpoint(data: bytes, source: str) -> dict[str, Any]:
     check_unpacked_size(data, source, MAX_POLICY_BYTES)
     try:
-        with torch.serialization.safe_globals(_NUMPY), warnings.catch_warnings(action="ignore"):
-            checkpoint = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        with _allowing_harmless_classes(), warnings.catch_warnings(action="ignore"):
+            checkpoint = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True, mmap=False)
     except Exception:  # A cut-off or foreign file fails in the zip reader, the unpickler or torch itself.
         raise UserError(f"{source}: {_why_unreadable(data)}") from None
     if not isinstance(checkpoint, Mapping):

@@ -2,18 +2,24 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, chdir, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from mesa_ray.environment import environment
 
 _first_import = "matplotlib" not in sys.modules
-# A notebook's backend may not be installed here, which fails the import. Files need none.
-with environment({"MPLBACKEND": None, "MATPLOTLIBRC": None}):
+# A notebook's backend that is not installed here, or a faulty matplotlibrc, fails the import. Files need neither.
+with TemporaryDirectory() as _folder, chdir(_folder), environment({"MPLBACKEND": None}):
+    Path("matplotlibrc").touch()  # The working folder's is the first that it looks for.
     import matplotlib
 
-if _first_import and os.environ.get("MPLBACKEND"):
-    with suppress(ValueError):  # The user's own plots should still find it.
+if _first_import:  # The user's own plots should still find their settings.
+    with suppress(ValueError, OSError):
+        _theirs = matplotlib.rc_params_from_file(matplotlib.matplotlib_fname(), use_default_template=False)
+        matplotlib.rcParams.update(_theirs)
+    with suppress(ValueError, KeyError):
         matplotlib.rcParams["backend"] = os.environ["MPLBACKEND"]
 
 _STYLE = {

@@ -38,11 +38,18 @@ def _refusal(device: str, finding: str) -> UserError:
     return UserError(f"--device {device}: {finding}, so it is not used; allowed: --device cpu. See `mesa-ray doctor`")
 
 
-def _movement(trainer: Trainer) -> torch.Tensor:
-    start = trainer.learners.params.clone()
+def _learned(trainer: Trainer) -> list[torch.Tensor]:
+    """[P, values] each: the weights, and the observation statistics, which show where the episodes went."""
+    statistics = trainer.learners.statistics
+    tensors = [trainer.learners.params, statistics.mean[..., 0].T, statistics.variance[..., 0].T, statistics.samples]
+    return [tensor.to("cpu", copy=True) for tensor in tensors]
+
+
+def _movement(trainer: Trainer) -> list[torch.Tensor]:
+    start = _learned(trainer)
     for _ in range(_UPDATES):
         trainer.update()
-    return (trainer.learners.params - start).cpu()
+    return [end - before for before, end in zip(start, _learned(trainer))]
 
 
 def _trainer(precision: str, device: str, acceleration: Acceleration, tf32: bool) -> Trainer:
@@ -52,7 +59,7 @@ def _trainer(precision: str, device: str, acceleration: Acceleration, tf32: bool
 
 
 @cache
-def _reference_movement(precision: str) -> torch.Tensor:
+def _reference_movement(precision: str) -> list[torch.Tensor]:
     return _movement(_trainer(precision, "cpu", Acceleration(), tf32=False))
 
 
@@ -63,15 +70,16 @@ def prove_training(device: str, precision: str, tf32: bool, compiled: bool) -> T
     try:
         trainer = _trainer(precision, device, acceleration, tf32)
         found = _movement(trainer)
-    except RuntimeError as error:
+    except Exception as error:  # Triton's errors are of its own kinds.
         if not acceleration.compiled:
             raise _refusal(device, f"a short training fails there ({first_line(error)})") from None
-        # Compiled code can also fail only once it is launched.
+        # Compiled code can also fail only on real data.
         proof = prove_training(device, precision, tf32, compiled=False)
         notices = [f"Training runs uncompiled, and so slower, because compiled code failed: {first_line(error)}"]
         return replace(proof, acceleration=replace(proof.acceleration, notices=notices + proof.acceleration.notices))
     expected = _reference_movement(precision)
-    difference = ((found - expected).norm(dim=1) / expected.norm(dim=1)).max().item()
+    differences = [(ours - theirs).norm(dim=1) / theirs.norm(dim=1) for ours, theirs in zip(found, expected)]
+    difference = torch.cat(differences).max().item()
     limit = _EXACT_LIMIT if trainer.products == Products.FP32 else _ROUNDED_LIMIT
     if not difference <= limit:
         raise _refusal(

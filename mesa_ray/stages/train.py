@@ -75,12 +75,14 @@ class StackTraining:
         objectives, seeds = [run.objective for run in stack.runs], [run.seed for run in stack.runs]
         self._trainer = Trainer(self._settings, objectives, seeds, self._start(), device, acceleration, stack.tf32)
         self._history: list[dict[str, Any]] = []
+        self._products = [str(self._trainer.products)]  # each kind that has had a part in these weights
         if results.exists(stack.checkpoint_file):
             data = results.read(stack.checkpoint_file)
             with suppress(UserError):  # If it is cut off, training from the start ends on the same weights.
                 saved = parse_checkpoint(data, stack.checkpoint_file)
                 self._trainer.restore(saved["trainer"])
                 self._history = saved["history"]
+                self._products = list(dict.fromkeys([*saved.get("products", []), *self._products]))
         self._next_checkpoint = time.monotonic() + stack.checkpoint_seconds
 
     def _start(self) -> Learners | None:
@@ -128,7 +130,12 @@ class StackTraining:
 
     def _save(self) -> None:
         began = time.monotonic()
-        saved = {"format_version": FORMAT_VERSION, "trainer": self._trainer.snapshot(), "history": self._history}
+        saved = {
+            "format_version": FORMAT_VERSION,
+            "trainer": self._trainer.snapshot(),
+            "history": self._history,
+            "products": self._products,
+        }
         self._results.write(self._stack.checkpoint_file, checkpoint_bytes(saved))
         ended = time.monotonic()
         self._next_checkpoint = ended + checkpoint_interval(self._stack.checkpoint_seconds, ended - began)
@@ -138,7 +145,7 @@ class StackTraining:
         how = {
             "device": device_name(self._device),
             "precision": self._settings.precision,
-            "products": str(self._trainer.products),
+            "products": ", then ".join(self._products),
             "compiled": self._trainer.acceleration.compiled,
             "stack_width": len(self._stack.runs),
             "versions": versions("torch", "numba"),

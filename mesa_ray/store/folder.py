@@ -110,6 +110,15 @@ class Folder:
         self.write(name := f"{STATE}/drafts/{uuid.uuid4().hex}", b"")
         self.remove(name)
 
+    def check_may_be_written(self) -> None:
+        """As far as can be told without writing."""
+        if self.local_path:
+            nearest = next(path for path in (self.local_path, *self.local_path.parents) if os.path.exists(path))
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+                raise UserError(
+                    f"{self.location}: cannot be written, since {nearest} is no folder that you may write in"
+                )
+
     def remove(self, name: str) -> None:
         self.check_still_held()
         with self._explaining(name, "removed"), suppress(FileNotFoundError):

@@ -11,7 +11,13 @@ from mesa_ray.errors import UserError
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """A backslash separates folders on every system, so that commands written for PowerShell run anywhere."""
-    return Path(os.fspath(path).replace("\\", "/")).expanduser()
+    text = os.fspath(path).replace("\\", "/")
+    if "\0" in text:
+        raise UserError(f"{text!r}: is no path, since it holds a NUL character")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise UserError(f"{text}: names no user's home; allowed: ~/ for your own, or ./~ for such a name") from None
 
 
 def read_input(path: str | os.PathLike[str], max_bytes: int) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 import mesa_ray
@@ -18,6 +18,7 @@ from mesa_ray.study.schema import StudyFile, key_name
 MAX_STUDY_BYTES = 2**20
 MAX_EXPANDED_BYTES = 2 * MAX_STUDY_BYTES
 _ERRORS_READ = 200
+_LONGEST_NUMBER = 100
 
 
 def bundled_studies() -> dict[str, Path]:
@@ -38,6 +39,8 @@ def find_study(config: str) -> Path:
 def _expanded_size(node: Node, known: dict[int, float]) -> float:
     """About the length that it would have with every alias written out. One that holds itself has no end."""
     if isinstance(node, ScalarNode):
+        if node.tag == "tag:yaml.org,2002:int" and len(node.value) > _LONGEST_NUMBER:
+            raise ValueError(f"line {node.start_mark.line + 1} has a number of {len(node.value):,} digits")
         return len(node.value) + 1
     if id(node) not in known:
         known[id(node)] = math.inf
@@ -60,7 +63,9 @@ def _load_yaml(path: Path) -> Any:
 def read_study_file(path: Path) -> StudyFile:
     try:
         document = _load_yaml(path)
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+    except UserError:
+        raise
+    except Exception as error:  # Beside its own errors, the parser lets through those of whatever it converts with.
         mark = getattr(error, "problem_mark", None)
         problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
         raise UserError(f"{path}: {f'line {mark.line + 1}: ' if mark else ''}not valid YAML: {problem}") from None

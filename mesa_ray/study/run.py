@@ -22,6 +22,7 @@ from mesa_ray.study.terminal import progress, some_of
 
 STAGES = ("train", "evaluate", "patch", "zoo", "report")
 STAGE_GROUPS = {"phase5": ("train", "evaluate", "report"), "phase6": ("patch", "report")}
+_USUAL_GPU_BYTES = 24 * 2**30
 
 
 def chosen_stages(study: Study, asked: Collection[str] | None) -> set[str]:
@@ -49,6 +50,7 @@ def run_study(
     if "patch" in chosen:
         pairs.check_before_training(study)
     if dry_run:
+        results.check_may_be_written()
         if damaged := damaged_records(results):
             say(f"A run first mends the records of {some_of(damaged)}, and may then have less to do than this.")
         survey(study, results, chosen, hardware)
@@ -119,7 +121,9 @@ def _evaluate(held: Session, new_too: bool) -> Catalogue:
 
 def _train(held: Session, study: Study, missing: list[Run]) -> list[str]:
     held.wants_dashboard = True
-    held.first_demand = len(new_stacks(missing, None, lambda run: False))
+    cpu_stacks = new_stacks(missing, None, lambda run: False)
+    gpu_stacks = new_stacks(missing, _USUAL_GPU_BYTES, lambda run: False)
+    held.first_demand = (len(cpu_stacks), len(gpu_stacks))
     cluster = held.cluster
     from mesa_ray.distributed.sweep import run_sweep
     from mesa_ray.study.monitor import Monitor, tensorboard_folder

@@ -125,5 +125,5 @@ class StudyFile(Section):
     compare: list[Comparison] = Field([], max_length=100)
     phase6: Phase6 = Phase6()
     zoo: bool = False
-    checkpoint_seconds: float = Field(default=CHECKPOINT_SECONDS, ge=0)
+    checkpoint_seconds: Annotated[float, BeforeValidator(_no_boolean)] = Field(default=CHECKPOINT_SECONDS, ge=0)
     compile: Annotated[Literal["auto"], Word] | bool = "auto"

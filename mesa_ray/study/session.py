@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from mesa_ray.distributed.connection import connect, stays_on_this_machine, under_job
+from mesa_ray.distributed.connection import check_address, connect, stays_on_this_machine, under_job
 from mesa_ray.errors import UserError
 from mesa_ray.output import say
 from mesa_ray.stages.batteries import Shard, ablation_jobs
-from mesa_ray.stages.machine import Gpu, probe_gpu
+from mesa_ray.stages.machine import Gpu, probe_every_gpu
 from mesa_ray.stages.shards import missing_shards
 from mesa_ray.stages.workbench import Job
 from mesa_ray.store.inputs import user_path
@@ -36,10 +36,14 @@ class Hardware:
     def is_local(self) -> bool:
         return stays_on_this_machine(self.address)
 
+    @cached_property
+    def _local_gpu(self) -> Gpu:
+        return probe_every_gpu()
+
     @property
     def local_gpus(self) -> int:
         """Those that work. Ray would count an Apple GPU too, or one whose driver is too old."""
-        if self.device == "cpu" or not self.is_local or probe_gpu().problem:
+        if self.device == "cpu" or not self.is_local or self._local_gpu.problem:
             return 0
         return torch.cuda.device_count()
 
@@ -48,22 +52,24 @@ class Hardware:
             raise UserError(f"--device is {self.device!r}; allowed: auto, cpu, cuda")
         if self.address is not None and not self.address.strip():
             raise UserError("--address is empty; allowed: auto, local, or the head's host:port")
+        if not self.is_local:
+            check_address(self.address)
         if self.is_local and self.device == "cuda":
-            probe_gpu().require()
+            self._local_gpu.require()
         if self.cpus and not self.is_local:
             raise UserError("--cpus does not apply to a cluster; allowed: on a private local Ray")
 
-    def choose_gpu(self, cluster: "Cluster", workers: int = 1) -> Gpu | None:
-        """The kind of card that the work runs on, if any. `workers` is how many could be kept busy."""
+    def choose_gpu(self, cluster: "Cluster", cpus: int = 1, gpus: int = 1) -> Gpu | None:
+        """The kind of card that the work runs on, if any. The work could keep so many CPUs busy, or so many GPUs."""
         if self.device == "cpu":
             return None
         if self.device == "auto" and not cluster.offers_gpus():
-            cluster.wait_for({"CPU": 1}, workers)  # The first nodes to join may have GPUs.
+            cluster.wait_for({"CPU": 1}, cpus)  # The first nodes to join may have GPUs.
         if self.device == "auto" and not cluster.offers_gpus():
-            if not cluster.can_grow and probe_gpu().problem and probe_gpu().is_there:
-                say(probe_gpu().fallback_notice)
+            if not cluster.can_grow and self._local_gpu.problem and self._local_gpu.is_there:
+                say(self._local_gpu.fallback_notice)
             return None
-        gpu = cluster.probe_gpu()
+        gpu = cluster.probe_gpu(gpus) if cluster.can_grow else self._local_gpu
         if self.device == "cuda":
             gpu.require()
         if gpu.problem:
@@ -87,7 +93,7 @@ class Session:
     def __init__(self, results: Results, token: str, hardware: Hardware, cleanup: ExitStack) -> None:
         self.results, self.token, self.hardware, self._cleanup = results, token, hardware, cleanup
         self.wants_dashboard = False
-        self.first_demand = 1  # the CPUs to ask for if the cluster has no nodes yet
+        self.first_demand = (1, 1)  # the CPUs, or the GPUs, to ask for if the cluster has no nodes yet
         self._pool: ActorPool | None = None
 
     @cached_property
@@ -100,7 +106,7 @@ class Session:
 
     @cached_property
     def gpu(self) -> Gpu | None:
-        return self.hardware.choose_gpu(self.cluster, self.first_demand)
+        return self.hardware.choose_gpu(self.cluster, *self.first_demand)
 
     def run_jobs(self, title: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
         if not jobs:

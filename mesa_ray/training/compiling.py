@@ -56,7 +56,11 @@ def _compile(function: Function, arguments: tuple, **options: Any) -> tuple[Func
 
     examples = [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in _tensors(arguments)]
     graph = make_fx(flat, tracing_mode="fake")(*examples)
-    return torch._inductor.compile(graph, list(examples), _OPTIONS | options), results[0]
+    kernel = torch._inductor.compile(graph, list(examples), _OPTIONS | options)
+    for example in examples:
+        torch.empty(0, dtype=torch.uint8, device=example.device).set_(example.untyped_storage()).zero_()
+    kernel(*examples)  # Some code fails only once it is launched, and then there would be no falling back.
+    return kernel, results[0]
 
 
 def _compile_despite_the_cache(function: Function, arguments: tuple) -> tuple[Function, Any]:
@@ -68,10 +72,14 @@ def _compile_despite_the_cache(function: Function, arguments: tuple) -> tuple[Fu
 
     ours = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or default_cache_dir(), "mesa-ray")
     try:
-        with environment({"TORCHINDUCTOR_CACHE_DIR": str(ours)}):
+        with environment({"TORCHINDUCTOR_CACHE_DIR": str(ours), "TRITON_CACHE_DIR": str(ours / "triton")}):
             return _compile(function, arguments)
     except Exception:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as fresh, temporary_cache_dir(fresh):
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as fresh,
+            temporary_cache_dir(fresh),
+            environment({"TRITON_CACHE_DIR": fresh}),
+        ):
             compiled = _compile(function, arguments, cpp_cache_precompile_headers=False)
     shutil.rmtree(ours, ignore_errors=True)  # It was at fault, and the next process builds it anew.
     return compiled

@@ -38,11 +38,14 @@ class ShadowFieldVectorEnv(VectorEnv):
         render_mode: str | None = None,
         max_episode_steps: int | None = rules.HORIZON,
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        disable_env_checker: bool | None = None,  # Gymnasium checks no vector env anyway.
     ) -> None:
         if render_mode is not None:
             raise ValueError(f"render_mode is {render_mode!r}; allowed: None, since this env draws nothing")
         if operator.index(num_envs) < 1:
             raise ValueError(f"num_envs is {num_envs}; allowed: 1 or more")
+        if max_episode_steps == -1:  # Gymnasium's word for no limit
+            max_episode_steps = None
         if max_episode_steps is not None and operator.index(max_episode_steps) < 1:
             raise ValueError(f"max_episode_steps is {max_episode_steps}; allowed: 1 or more, or None for no limit")
         if AutoresetMode(autoreset_mode) == AutoresetMode.SAME_STEP:
@@ -101,8 +104,8 @@ class ShadowFieldVectorEnv(VectorEnv):
         wanted = np.array(actions, np.float32)
         if wanted.shape != self.action_space.shape:
             raise ValueError(f"the actions have shape {wanted.shape}; allowed: {self.action_space.shape}")
-        if not np.isfinite(wanted).all():
-            raise ValueError("an action holds NaN or infinity; allowed: finite numbers")
+        if not (abs(wanted) < 1e18).all():  # Beyond that its squared length overflows.
+            raise ValueError("an action holds NaN, infinity or a huge number; allowed: finite numbers under 1e18")
         moved = rules.move(self._position, self._goal, self._streak, torch.from_numpy(wanted).T)
         self._position, self._streak, action = moved
         self._clock += 1

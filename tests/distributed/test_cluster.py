@@ -163,3 +163,18 @@ def test_a_cluster_at_zero_is_asked_for_workers_and_losing_them_all_is_a_wait(cl
         waiting.kill()
     assert len(list((tmp_path / "out").rglob("*.pt"))) == 3
     eventually(lambda: "no resource demands" in demand(cluster))
+
+
+def test_losing_every_node_while_tables_are_written_is_a_wait_with_an_end(cluster, run_copy):
+    command = [*MESA_RAY, "report", run_copy, "--address", cluster.address]
+    settings = os.environ | {"MESA_RAY_WAIT_SECONDS": "3"}
+    report = subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    try:
+        assert any("Writing tables" in line for line in report.stdout)
+        for node in cluster.nodes[1:]:
+            cluster.end_node(node, gently=False)
+        said, errors = report.communicate(timeout=180)
+    finally:
+        report.kill()
+    assert "Waiting for a node with 1 CPU" in said
+    assert report.returncode == 1 and "no node of this Ray cluster has that after 3 seconds" in errors

@@ -32,7 +32,7 @@ def test_one_cpu_and_a_cluttered_shell_give_the_same_results_with_nothing_sent_o
     (long := tmp_path / ("t" * 150)).mkdir()
     proxy = socket.create_server(("127.0.0.1", 0))
     request.addfinalizer(proxy.close)
-    (tmp_path / "matplotlibrc").write_text("lines.linewidth: 9\nsavefig.bbox: tight\n")
+    (tmp_path / "matplotlibrc").write_bytes(b"lines.linewidth: 9\nsavefig.bbox: tight\n# caf\xe9\n")
     (tmp_path / "uv").symlink_to(shutil.which("sh"))  # Ray takes a parent called `uv run` for a project to rebuild.
     (tmp_path / "run").write_text('"$@"; exit $?')
     shell = {name: value for name, value in PLAIN_ENVIRONMENT.items() if not name.lower().endswith("_proxy")}
@@ -43,6 +43,8 @@ def test_one_cpu_and_a_cluttered_shell_give_the_same_results_with_nothing_sent_o
         "MPLBACKEND": "module://not_installed.backend",
         "MPLCONFIGDIR": matplotlib.get_cachedir(),
         "NUMBA_CPU_NAME": "generic",
+        "ATEN_CPU_CAPABILITY": "default",
+        "MKL_CBWR": "COMPATIBLE",
         "PYTHONWARNINGS": "error",
         "RAY_RUNTIME_ENV_HOOK": "not_installed.hook",
         "RAY_OVERRIDE_RESOURCES": '{"CPU": 0}',

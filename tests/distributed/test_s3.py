@@ -99,7 +99,9 @@ def test_a_run_that_lost_its_lease_changes_nothing_more(bucket, short_leases, mo
             assert json.loads(successor.read(LEASE))["token"] == token and successor.read("table.csv") == b"first"
 
 
-def test_ctrl_c_during_a_write_leaves_the_old_object_or_the_new(bucket):
+def test_ctrl_c_during_a_write_leaves_the_old_object_or_the_new(bucket, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     results = Results(bucket)
     results.write("table.csv", b"old")
     for delay in (0.001, 0.002, 0.004, 0.008, 0.016, 0.032) * 2:

@@ -1,4 +1,5 @@
 import argparse
+import gzip
 import json
 import pickle
 import subprocess
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from support import DATA, random_policy, write_policy
+from torch.utils.serialization import config as serialization_config
 
 from mesa_ray import api
 from mesa_ray.policy import torch_files
@@ -115,6 +117,7 @@ def renamed(state, before):
     "change",
     [
         lambda whole, state: whole | renamed(state, "_orig_mod."),
+        lambda whole, state: whole | {"torch": torch.__version__, "counts": np.int16([1]), "step": np.uint64(1)},
         lambda whole, state: whole | renamed(state, "module._orig_mod."),
         lambda whole, state: whole | {"model_state_dict": state | {"log_std": torch.zeros(2)}},
         lambda whole, state: whole | {"obs_mean": np.array(whole["obs_mean"]), "best": np.float32(1)},
@@ -141,6 +144,11 @@ def test_a_checkpoint_from_other_code_loads(tmp_path, change):
         (lambda whole, state: whole | {"notes": np.array([None])}, "holds a NumPy array of other than numbers"),
         (lambda whole, state: torch.nn.Linear(6, 2), "holds torch.nn.modules.linear.Linear"),
         (lambda whole, state: [state], "holds a list"),
+        (lambda whole, state: whole | {"policy_config": {}, "activation": "relu"}, "activation is 'relu'"),
+        (
+            lambda whole, state: whole | {"model_state_dict": {n: v for n, v in state.items() if "weight" in n}},
+            "net.0.bias is missing",
+        ),
         (lambda whole, state: whole | {"obs_std": torch.ones(6, dtype=torch.cfloat)}, "obs_std is torch.complex64"),
     ],
 )
@@ -148,6 +156,27 @@ def test_or_the_error_names_the_cause(tmp_path, change, cause):
     torch.save(original(change), tmp_path / "theirs.pt")
     with pytest.raises(api.UserError, match=cause):
         api.load_policy(tmp_path / "theirs.pt")
+
+
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda whole, path: torch.save(whole, path, pickle_protocol=5), "saved with pickle_protocol=5"),
+        (lambda whole, path: path.write_bytes(pickle.dumps(whole)), "is a plain pickle"),
+        (lambda whole, path: path.write_bytes(gzip.compress(ORIGINAL.read_bytes())), "is compressed"),
+    ],
+)
+def test_other_ways_of_saving_are_named(tmp_path, save, cause):
+    save(torch.load(ORIGINAL), tmp_path / "theirs.pt")
+    with pytest.raises(api.UserError, match=cause):
+        api.load_policy(tmp_path / "theirs.pt")
+
+
+def test_the_callers_ways_of_loading_neither_matter_nor_change(monkeypatch):
+    monkeypatch.setattr(serialization_config.load, "mmap", True)
+    with torch.serialization.safe_globals([np.ndarray]):
+        assert api.load_policy(ORIGINAL).widths == (64, 64)
+        assert np.ndarray in torch.serialization.get_safe_globals()
 
 
 def test_other_things_that_are_called_pt(tmp_path, monkeypatch):

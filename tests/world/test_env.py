@@ -73,6 +73,9 @@ def test_gymnasiums_standard_arguments(limit):
     env.reset(seed=1, options={})
     assert [env.step(np.zeros(2))[3] for _ in range(limit)].index(True) == limit - 1
     assert gymnasium.make_vec(NAME, 2, "sync", render_mode=None).reset(seed=1)[0].shape == (2, 6)
+    endless = gymnasium.make_vec(NAME, 2, max_episode_steps=-1, disable_env_checker=True)
+    endless.reset(seed=1)
+    assert not any(endless.step(np.zeros((2, 2)))[3].any() for _ in range(limit))
 
 
 @pytest.mark.filterwarnings("ignore")
