@@ -79,10 +79,10 @@ def test_torchs_and_numpys_modes_change_no_number_and_are_left_as_they_were():
         pd.testing.assert_frame_equal(ours, usual, check_exact=True)
 
 
-def test_a_precision_that_torchs_backends_inherit_stays_inherited(monkeypatch):
-    for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
-        monkeypatch.setattr(backend, "fp32_precision", "none")
-    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+def test_a_precision_that_torchs_backends_inherit_stays_inherited(request):
+    request.addfinalizer(lambda: setattr(torch.backends, "fp32_precision", "none"))
+    torch.backends.cuda.matmul.fp32_precision = "none"
+    torch.backends.fp32_precision = "tf32"
     api.bundled_policy("medium_terminal")
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"
     torch.backends.fp32_precision = "ieee"
