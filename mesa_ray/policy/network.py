@@ -4,6 +4,7 @@ Axis letters, here and throughout: P policies, E episodes or samples, T steps, W
 """
 
 import hashlib
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +21,18 @@ MAX_DEPTH = 16
 
 
 def layer_names(depth: int) -> list[str]:
+    """Names the hidden layers as a torch `Sequential` numbers their tanh modules."""
     return [f"net.{2 * index + 1}" for index in range(depth)]
+
+
+def layer_index(name: str | None, depth: int, owner: str = "the policy") -> int:
+    """Finds the hidden layer that a name such as `net.7` means; with no name, the last."""
+    if name is None:
+        return depth - 1
+    names = layer_names(depth)
+    if not isinstance(name, str) or name not in names:
+        raise UserError(f"layer: {owner} has no {reprlib.repr(name)}; allowed: {', '.join(names)}")
+    return names.index(name)
 
 
 class Layer(NamedTuple):
@@ -48,19 +60,16 @@ class Policy:
         return layer_names(len(self.widths))
 
     def layer_index(self, name: str | None) -> int:
-        """Which hidden layer a name such as `net.7` means; with no name, the last."""
-        if name is None:
-            return len(self.widths) - 1
-        if name not in self.layer_names:
-            raise UserError(f"layer: {self.name} has no {name!r}; allowed: {', '.join(self.layer_names)}")
-        return self.layer_names.index(name)
+        """Finds the hidden layer that a name such as `net.7` means; with no name, the last."""
+        return layer_index(name, len(self.widths), self.name)
 
     def digest(self) -> str:
-        """A hash of all that decides behaviour, whichever file format it came from."""
+        """Hashes all that decides behaviour, whichever file format it came from."""
         description = (self.widths, self.action_scale, *self.world.scoring_parameters.values())
         digest = hashlib.sha256(repr(description).encode())
-        for tensor in (self.obs_mean, self.obs_std, *(part for layer in self.layers for part in layer)):
-            digest.update((tensor + 0.0).numpy().tobytes())  # adding zero turns -0.0 into 0.0
+        parameters = [tensor for layer in self.layers for tensor in layer]
+        for tensor in (self.obs_mean, self.obs_std, *parameters):
+            digest.update((tensor.detach() + 0.0).numpy().tobytes())  # adding zero turns -0.0 into 0.0
         return digest.hexdigest()
 
 
@@ -69,56 +78,68 @@ class PolicyStack:
     """Actors of one shape, run together."""
 
     layers: Sequence[Layer]
-    obs_mean: Tensor  # [6, P, 1]
+    obs_mean: Tensor  # [observation_size, P, 1]
     obs_std: Tensor
     action_scale: Tensor | float = 1.0
 
     @classmethod
     def of(cls, policies: Sequence[Policy], device: str = "cpu") -> "PolicyStack":
-        def stacked(tensors: Sequence[Tensor]) -> Tensor:
-            return torch.stack(list(tensors)).to(device)
+        """Stacks the policies on that device. Gradients flow back to their own tensors."""
 
+        def stacked(tensors: list[Tensor]) -> Tensor:
+            return torch.stack(tensors).to(device)
+
+        layers = []
+        for alike in zip(*(policy.layers for policy in policies)):
+            weight = stacked([layer.weight for layer in alike])
+            bias = stacked([layer.bias for layer in alike])
+            layers.append(Layer(weight, bias))
         return cls(
-            [Layer(*map(stacked, zip(*layers))) for layers in zip(*(policy.layers for policy in policies))],
-            stacked([policy.obs_mean for policy in policies]).T[..., None],
-            stacked([policy.obs_std.clamp(min=1e-8) for policy in policies]).T[..., None],
-            torch.tensor([[policy.action_scale] for policy in policies], device=device),
+            layers,
+            obs_mean=stacked([policy.obs_mean for policy in policies]).T[..., None],
+            obs_std=stacked([policy.obs_std.clamp(min=1e-8) for policy in policies]).T[..., None],
+            action_scale=torch.tensor([[policy.action_scale] for policy in policies], device=device),
         )
 
+    @property
+    def count(self) -> int:
+        return self.obs_mean.shape[1]
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(layer.weight.shape[2] for layer in self.layers[:-1])
+
     def inputs(self, observation: Tensor) -> Tensor:
-        """[P, E, 6] from [6, P, E]"""
+        """Normalises an observation [observation_size, P, E], giving [P, E, observation_size]."""
         return ((observation - self.obs_mean) / self.obs_std).permute(1, 2, 0)
 
     def action(self, last_hidden: Tensor) -> Tensor:
-        """The mean action [2, P, E]"""
+        """Computes the mean action [action_size, P, E]."""
         return linear_head(last_hidden, self.layers[-1]).tanh() * self.action_scale
 
 
 def kernels_fit(width: int, device: torch.device) -> bool:
+    """Says whether the CPU kernels can serve a layer of that width."""
     if device.type != "cpu":
         return False
-    from mesa_ray.policy.kernels import simd
+    from mesa_ray.policy.kernels import simd  # Numba is slow to import, and a GPU never needs it.
 
     return width % simd.LANES == 0
 
 
 def hidden_layer(x: Tensor, layer: Layer) -> Tensor:
-    """[P, E, outputs] from [P, E, inputs]"""
+    """Applies a tanh layer to [P, E, inputs], giving [P, E, outputs]."""
     if not kernels_fit(layer.weight.shape[2], x.device):
         return torch.baddbmm(layer.bias, x, layer.weight).tanh_()
-    from mesa_ray.policy.kernels import dense as kernels
+    from mesa_ray.policy.kernels.autograd import dense
 
-    out = x.new_empty(*x.shape[:2], layer.weight.shape[2])
-    kernels.dense_tanh(x.numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy(), False)
-    return out
+    return dense(x, layer.weight, layer.bias, tanh=True)
 
 
 def linear_head(x: Tensor, layer: Layer) -> Tensor:
-    """[outputs, P, E] from [P, E, inputs]"""
+    """Applies the output layer to [P, E, inputs], giving [outputs, P, E]."""
     if not kernels_fit(x.shape[2], x.device):
         return torch.baddbmm(layer.bias, x, layer.weight).permute(2, 0, 1).contiguous()
-    from mesa_ray.policy.kernels import dense as kernels
+    from mesa_ray.policy.kernels.autograd import dense
 
-    out = x.new_empty(layer.weight.shape[2], *x.shape[:2])
-    kernels.head(x.contiguous().numpy(), layer.weight.numpy(), layer.bias.numpy(), out.numpy().transpose(1, 2, 0))
-    return out
+    return dense(x, layer.weight, layer.bias, tanh=False).permute(2, 0, 1)
