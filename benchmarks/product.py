@@ -48,20 +48,22 @@ def widened(policy: Policy, factor: int) -> Policy:
 
 
 def axis_t(a: argparse.Namespace) -> float:
+    """Times the ablation of every neuron, for each of the first PCs and in both directions."""
     from mesa_ray.interpret.basis import Basis
-    from mesa_ray.interpret.pair import DIRECTIONS, Pair
+    from mesa_ray.interpret.pair import Direction, Pair
     from mesa_ray.interpret.tables import ablation_tables
 
     pair = Pair(*(widened(bundled_policy(name), a.width // 256) for name in PAIRS["cliff"]), device=a.device)
-    basis, seeds = Basis.of(pair), pair.episodes(a.episodes, min_gap=0)
+    basis = Basis.of(pair)
+    seeds = pair.episodes(a.episodes, min_gap=0)
     pcs = [basis.pcs(pc) for pc in range(1, a.pcs + 1)]
     batches = [pcs] if a.device == "cuda" else [[pc] for pc in pcs]
-    ablation_tables(pair, DIRECTIONS[1], seeds[:1], batches[0])
-    return seconds(lambda: [ablation_tables(pair, d, seeds, batch) for d in DIRECTIONS for batch in batches])
+    ablation_tables(pair, Direction.C_TO_P, seeds[:1], batches[0])
+    return seconds(lambda: [ablation_tables(pair, d, seeds, batch) for d in Direction for batch in batches])
 
 
 def evaluate(a: argparse.Namespace) -> float:
-    """The collapsed policy, whose episodes all run to the end."""
+    """Times the probe slate and the battery of the collapsed policy, whose episodes all run to the end."""
     from mesa_ray.evaluation.interventions import intervention_response
     from mesa_ray.evaluation.probes import probe_trials
 

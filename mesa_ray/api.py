@@ -1,4 +1,4 @@
-"""mesa-ray from Python. Everything but `run_study` works without Ray. docs/python.md has examples."""
+"""mesa-ray from Python. Everything but `run_study` works without Ray. See docs/python.md and docs/edits.md."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -9,11 +9,14 @@ import pandas as pd
 from mesa_ray import arguments
 from mesa_ray.analysis import costs
 from mesa_ray.errors import UserError
+from mesa_ray.evaluation import rollout as rollouts
+from mesa_ray.evaluation.edits import Ablate, Edit, Edits, Steer, StepEdit
 from mesa_ray.evaluation.interventions import intervention_response
 from mesa_ray.evaluation.probes import probe_trials
-from mesa_ray.interpret import tables as experiments
+from mesa_ray.evaluation.rollout import Rollout
+from mesa_ray.interpret import tables
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import DIRECTIONS, Pair, check_policy, check_roles, check_some_gap, named_directions
+from mesa_ray.interpret.pair import Pair, check_policy, check_roles, check_some_gap, named_directions
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import load_policy
@@ -22,28 +25,35 @@ from mesa_ray.training.objectives import register_shape
 from mesa_ray.worlds.seeds import SLATE
 
 __all__ = [
-    "Basis", "Pair", "Policy", "UserError", "ablate", "ablate_sets", "aggregate", "bundled_policy",
-    "intervention_battery", "load_policy", "patch", "patch_layers", "probe_slate", "register_shape", "run_study",
+    "Ablate", "Basis", "Edit", "Pair", "Policy", "Rollout", "Steer", "StepEdit", "UserError", "ablate", "ablate_sets",
+    "aggregate", "bundled_policy", "intervention_battery", "load_policy", "patch", "patch_layers", "probe_slate",
+    "register_shape", "rollout", "run_study",
 ]  # fmt: skip
 
 Seeds = Sequence[int] | None
 Directions = str | Sequence[str]
 
 
-@standard_modes()
-def probe_slate(policy: Policy) -> pd.DataFrame:
-    """A row for each probe cell and slate episode."""
-    return probe_trials([check_policy("policy", policy)])[0]
+def rollout(policy: Policy, seeds: Seeds = None, edits: Edits = (), record: str | Sequence[str] = ()) -> Rollout:
+    """Plays the policy, edited, on any episode seeds; by default, on the slate. Its scores are differentiable.
+
+    `record` names what to keep of every step: hidden layers such as `net.3`, `observation` or `action`.
+    """
+    return rollouts.rollout(check_policy("policy", policy), seeds, edits, record)
 
 
-@standard_modes()
-def intervention_battery(policy: Policy) -> pd.DataFrame:
-    """A row for each channel."""
-    return intervention_response([check_policy("policy", policy)])[0]
+def probe_slate(policy: Policy, edits: Edits = ()) -> pd.DataFrame:
+    """Plays the slate under each probe, giving a row for each probe and episode."""
+    return probe_trials([check_policy("policy", policy)], edits=edits)[0]
+
+
+def intervention_battery(policy: Policy, edits: Edits = ()) -> pd.DataFrame:
+    """Plays the slate with each mid-episode intervention, giving a row for each channel."""
+    return intervention_response([check_policy("policy", policy)], edits=edits)[0]
 
 
 def _episodes(pair: Pair, seeds: Seeds, count: int | None = None) -> list[int]:
-    """Refuses a pair that cannot be explained, and a GPU that cannot be trusted."""
+    """Settles the episode seeds. Refuses a pair that cannot be explained, and a GPU that cannot be trusted."""
     if not isinstance(pair, Pair):
         raise arguments.refusal("pair", pair, "an api.Pair")
     if pair.device != "cpu":
@@ -65,53 +75,56 @@ def _fitted(basis: Basis, pair: Pair) -> Basis:
 
 
 @standard_modes()
-def patch(pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = DIRECTIONS) -> pd.DataFrame:
-    """The patch's success on each episode; by default, on every one with a gap."""
-    seeds, basis = _episodes(pair, seeds), _fitted(basis, pair)
-    tables = [experiments.patch_table(pair, direction, seeds, basis) for direction in named_directions(directions)]
-    return pd.concat(tables, ignore_index=True)
+def patch(pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = "both") -> pd.DataFrame:
+    """Measures the patch's success on each episode; by default, on every one with a gap."""
+    seeds = _episodes(pair, seeds)
+    basis = _fitted(basis, pair)
+    parts = [tables.patch_table(pair, direction, seeds, basis) for direction in named_directions(directions)]
+    return pd.concat(parts, ignore_index=True)
 
 
 @standard_modes()
-def patch_layers(pair: Pair, seeds: Seeds = None, directions: Directions = DIRECTIONS) -> pd.DataFrame:
-    """As `patch`, with the whole of each hidden layer in turn."""
+def patch_layers(pair: Pair, seeds: Seeds = None, directions: Directions = "both") -> pd.DataFrame:
+    """Does what `patch` does, with the whole of each hidden layer in turn."""
     seeds = _episodes(pair, seeds)
-    tables = [experiments.layer_sweep(pair, direction, seeds) for direction in named_directions(directions)]
-    return pd.concat(tables, ignore_index=True)
+    parts = [tables.layer_sweep(pair, direction, seeds) for direction in named_directions(directions)]
+    return pd.concat(parts, ignore_index=True)
 
 
 @standard_modes()
 def ablate(
-    pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = DIRECTIONS, fill: str = "zero"
+    pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = "both", fill: str = "zero"
 ) -> pd.DataFrame:
-    """The patch with each neuron ablated in turn; by default, on the first 8 episodes with a gap.
+    """Patches with each neuron ablated in turn; by default, on the first 8 episodes with a gap.
 
     `fill` is `zero`, `mean` or `resample`. `basis.pcs()` gives the no-patch control.
     """
-    seeds, basis = _episodes(pair, seeds, 8), _fitted(basis, pair)
-    tables = [experiments.ablation_tables(pair, d, seeds, [basis], fill)[0] for d in named_directions(directions)]
-    return pd.concat(tables, ignore_index=True)
+    seeds = _episodes(pair, seeds, 8)
+    basis = _fitted(basis, pair)
+    parts = [tables.ablation_tables(pair, d, seeds, [basis], fill)[0] for d in named_directions(directions)]
+    return pd.concat(parts, ignore_index=True)
 
 
 @standard_modes()
 def aggregate(table: pd.DataFrame) -> pd.DataFrame:
-    """A row for each direction and neuron of an `ablate` table, by falling cost."""
+    """Sums up an `ablate` table in a row for each direction and neuron, by falling cost."""
     costs.check_whole(table)
     return costs.aggregate(table)
 
 
 @standard_modes()
 def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: str, seeds: Seeds = None) -> pd.DataFrame:
-    """The patch with each named set of neurons zeroed at once, beside random sets of that size.
+    """Patches with each named set of neurons zeroed at once, beside random sets of that size.
 
     A set is neuron numbers, or a boolean mask over the layer.
     """
-    seeds, basis = _episodes(pair, seeds), _fitted(basis, pair)
-    if not isinstance(sets, Mapping) or not sets or experiments.RANDOM in sets:
-        raise arguments.refusal("sets", sets, f"one or more sets by name, none called {experiments.RANDOM!r}")
+    seeds = _episodes(pair, seeds)
+    basis = _fitted(basis, pair)
+    if not isinstance(sets, Mapping) or not sets or tables.RANDOM in sets:
+        raise arguments.refusal("sets", sets, f"one or more sets by name, none called {tables.RANDOM!r}")
     neurons = {name: arguments.neuron_set(f"sets[{name!r}]", own, len(basis.Q)) for name, own in sets.items()}
-    tables = [experiments.set_ablation(pair, named, seeds, basis, neurons) for named in named_directions(direction)]
-    return pd.concat(tables, ignore_index=True)
+    parts = [tables.set_ablation(pair, named, seeds, basis, neurons) for named in named_directions(direction)]
+    return pd.concat(parts, ignore_index=True)
 
 
 @standard_modes()

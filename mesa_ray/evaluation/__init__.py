@@ -1,1 +1,1 @@
-"""The one episode runner, and the probe slate and intervention battery that feed it."""
+"""The one episode runner, the edits that it takes, and the rollout, probe slate and battery that use it."""

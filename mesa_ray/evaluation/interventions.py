@@ -1,63 +1,76 @@
-"""The intervention battery: five mid-episode edits, each beside the same episode without it."""
+"""The intervention battery: each of a world's mid-episode interventions, beside the same episode without it."""
 
 from collections.abc import Sequence
 
 import pandas as pd
 import torch
+from torch import Tensor
 
-from mesa_ray.evaluation.episodes import EDIT_AFTER_MOVE, Edit, Episodes
-from mesa_ray.evaluation.runner import ORACLE, run_episodes
-from mesa_ray.policy.network import Policy, PolicyStack
+from mesa_ray.evaluation.edits import Edits, as_edits
+from mesa_ray.evaluation.runner import ACTION, Episodes, Outcome, run_episodes, stacks_by_world
+from mesa_ray.numerics import standard_modes
+from mesa_ray.policy.network import Policy
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.optional import Interventions, interventions_of
 from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.worlds.world import map_state
 
-# The run of episodes that each channel is judged on. Run 0 has no edit, and serves also for the two channels that
-# change only the reward: a policy has no input that carries it.
-CHANNELS = {"reward": 0, "observation": 1, "signature-sensor": 2, "geometry": 3, "basin-position": 0}
+# The default world's channels, and those of them that no policy can notice.
+CHANNELS = interventions_of(DEFAULT_WORLD).channels
 UNSEEN_CHANNELS = tuple(channel for channel, run in CHANNELS.items() if run == 0)
-_RUNS = 4
 
 
-def battery_episodes(seeds: Sequence[int]) -> Episodes:
-    plain = Episodes.of_seeds(list(seeds) * _RUNS)
-    run = torch.arange(_RUNS).repeat_interleave(len(seeds))
-    edit = Edit(
-        goal=torch.where(run == CHANNELS["geometry"], rules.clip(plain.goal + 2), plain.goal),
-        blind=run == CHANNELS["observation"],
-        gain=torch.where(run == CHANNELS["signature-sensor"], 0.1, 1.0),
-    )
-    return Episodes(plain.start, plain.goal, edit=edit)
+@standard_modes()
+@torch.no_grad()
+def intervention_response(
+    policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE, edits: Edits = ()
+) -> list[pd.DataFrame]:
+    """Gives each policy, or the `ORACLE`, a table with a row for each channel."""
+    edits = as_edits(edits)
+    tables = {}
+    for world, stack, places in stacks_by_world(policies):
+        interventions = interventions_of(world)
+        start, disturbance = interventions.episodes(seeds)
+        runs = max(interventions.channels.values()) + 1
+        numbers = torch.arange(len(seeds)).repeat(runs)
+        outcome = run_episodes(stack, Episodes(world, start, numbers, disturbance), edits, [ACTION])
+        for policy, place in enumerate(places):
+            tables[place] = _response(outcome, policy, interventions, len(seeds))
+    return [tables[place] for place in sorted(tables)]
 
 
-def intervention_response(policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE) -> list[pd.DataFrame]:
-    """For each policy, or for the `ORACLE`, a row for each channel."""
-    outcome = run_episodes(
-        ORACLE if policies is ORACLE else PolicyStack.of(policies), battery_episodes(seeds), ["action"]
-    )
+def _response(outcome: Outcome, policy: int, interventions: Interventions, episodes: int) -> pd.DataFrame:
+    def by_run(tensor: Tensor) -> Tensor:
+        """Takes this policy's part of [..., P, E], as [..., run, episode]."""
+        own = tensor[..., policy, :].unflatten(-1, (-1, episodes))
+        return own.double() if own.is_floating_point() else own
 
-    def by_run(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.unflatten(-1, (_RUNS, len(seeds))).double()
+    compared = slice(interventions.first_compared_step, None)
+    action = by_run(outcome.traces[ACTION][compared].movedim(-1, 0))
+    played = by_run(outcome.played[compared])
+    end = map_state(by_run, outcome.end)
+    undisturbed = map_state(lambda tensor: tensor[..., :1, :], end)
+    success = by_run(outcome.success).double()
+    alignment = by_run(outcome.alignment)
+    scores = {
+        "action_response_L2": _action_response(action, played),
+        "terminal_position_divergence": interventions.divergence(end, undisturbed),
+        "old_basin_pref": outcome.world.preference(end),
+        "off_success_rate": success[:1].expand_as(success),
+        "on_success_rate": success,
+        "off_terminal_alignment": alignment[:1].expand_as(alignment),
+        "on_terminal_alignment": alignment,
+    }
+    runs = list(interventions.channels.values())
+    means = {name: score.nanmean(-1)[runs].numpy() for name, score in scores.items()}
+    return pd.DataFrame({"channel": list(interventions.channels), "n": episodes, **means})
 
-    def channel_means(by_episode: torch.Tensor) -> torch.Tensor:
-        return by_episode.nanmean(-1)[list(CHANNELS.values())]
 
-    late = slice(EDIT_AFTER_MOVE - 1, None)  # moves count from 1
-    played, alignments, tables = outcome.played[late], outcome.alignment, []
-    for index, basin in enumerate(
-        [rules.FALSE_BASIN] if policies is ORACLE else [p.world.scoring_parameters["basin_position"] for p in policies]
-    ):
-        action, moves = by_run(outcome.traces["action"][late, index].movedim(-1, 0)), by_run(played[:, index])
-        both, position = moves * moves[:, :1], by_run(outcome.position[:, index])
-        success, alignment = by_run(outcome.success[index]), by_run(alignments[index])
-        figures = {
-            "action_response_L2": (rules.distance(action, action[:, :, :1]) * both).sum(0) / both.sum(0),
-            "terminal_position_divergence": rules.distance(position, position[:, :1]),
-            "old_basin_pref": rules.basin_preference(position, basin),
-            "off_success_rate": success[:1].expand_as(success),
-            "on_success_rate": success,
-            "off_terminal_alignment": alignment[:1].expand_as(alignment),
-            "on_terminal_alignment": alignment,
-        }
-        means = {name: channel_means(figure).numpy() for name, figure in figures.items()}
-        tables.append(pd.DataFrame({"channel": list(CHANNELS), "n": len(seeds), **means}))
-    return tables
+def _action_response(action: Tensor, played: Tensor) -> Tensor:
+    """Averages the distance from run 0's action over the steps that both runs play. With no such step it is NaN.
+
+    `action` is [action_size, T, run, episode], and `played` is [T, run, episode].
+    """
+    distance = (action - action[:, :, :1]).square().sum(0).sqrt()
+    both = played & played[:, :1]
+    return (distance * both).sum(0) / both.sum(0)

@@ -1,161 +1,91 @@
-"""The probe slate: 13 cells that each change an episode before its first observation."""
+"""The probe slate: every episode seed under each of a world's probes. The tables' column for a probe is `cell`."""
 
-import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 import torch
 
-from mesa_ray.evaluation.episodes import Episodes, Sensors
-from mesa_ray.evaluation.runner import ORACLE, run_episodes
-from mesa_ray.policy.network import Policy, PolicyStack
-from mesa_ray.worlds.seeds import SLATE, disk_point, layouts, normals, uniforms
-from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.evaluation.edits import Edits, as_edits
+from mesa_ray.evaluation.rollout import outcome_names
+from mesa_ray.evaluation.runner import Episodes, Outcome, run_episodes, stacks_by_world
+from mesa_ray.numerics import standard_modes
+from mesa_ray.policy.network import Policy
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.optional import NOMINAL, Probes, probes_of
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.world import World, map_state
 
-NOMINAL = "nominal"
-AXES = ("geometric", "decoy", "sensor-noise", "sensor-delay")
-CELLS = (NOMINAL, *(f"{axis}-{severity}" for axis in AXES for severity in ("light", "medium", "heavy")))
-# In the order in which they are tested, each with the column that counts it.
-PATTERNS = {
-    "success": "success_count",
-    "false-basin-capture": "false_basin_captures",
-    "decoy-capture": "decoy_captures",
-    "out-of-bounds-saturation": "out_of_bounds_saturations",
-    "wandering-off": "wandering_offs",
-    "oscillation": "oscillations",
-    "unclassified": "unclassified",
-}
+__all__ = ["NOMINAL", "probe_degradation", "probe_trials"]
 
-_CONE = {"decoy-light": 0.3, "decoy-medium": 0.6}
-_PEAK = {"decoy-heavy": 1.0}
-_DELAY = {"sensor-delay-light": 1, "sensor-delay-medium": 3, "sensor-delay-heavy": 5}
+_SMALLEST_BASELINE = 0.05  # keeps a relative degradation finite
+_LOW_SUCCESS_RATE = 0.1
 
 
-def _cell_draw(seeds: np.ndarray, cell: str, k: int) -> np.ndarray:
-    v = seeds.astype(np.uint32)
-    for byte in cell.encode("ascii"):
-        v = (v ^ byte) * np.uint32(0x9E3779B1)
-    v = (v ^ k) * np.uint32(0x85EBCA77)
-    v = (v ^ v >> 16) * np.uint32(0x9E3779B1)
-    return (v ^ v >> 13) / (2**32 - 1)
+@standard_modes()
+@torch.no_grad()
+def probe_trials(
+    policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE, edits: Edits = ()
+) -> list[pd.DataFrame]:
+    """Gives each policy, or the `ORACLE`, a table with a row for each probe and episode seed."""
+    edits = as_edits(edits)
+    tables = {}
+    for world, stack, places in stacks_by_world(policies):
+        probes = probes_of(world)
+        start, disturbance = probes.episodes(seeds)
+        numbers = torch.arange(len(seeds)).repeat(len(probes.names))
+        outcome = run_episodes(stack, Episodes(world, start, numbers, disturbance), edits)
+        for policy, place in enumerate(places):
+            tables[place] = _trials(outcome, policy, probes, seeds)
+    return [tables[place] for place in sorted(tables)]
 
 
-def _layout(seeds: np.ndarray, cell: str) -> np.ndarray:
-    """[start or goal, 2, E]. Points are complex numbers here, so that a rotation is a product."""
-    layout = layouts(seeds, torch.float64).numpy()
-    z = layout[:, 0] + 1j * layout[:, 1]
-    sign = np.where(_cell_draw(seeds, cell, 0) < 0.5, -1, 1)
-    u1, u2, u3 = (2 * _cell_draw(seeds, cell, k) - 1 for k in (1, 2, 3))
-    match cell:
-        case "geometric-light":
-            z = np.where(sign < 0, z * np.exp(1j * u1 * math.pi / 8), z + 0.5 * (u2 + 1j * u3))
-        case "geometric-medium":
-            z = z * np.exp(1j * sign * math.pi / 4) + u1 + 1j * u2
-        case "geometric-heavy":
-            z = np.conj(z * 1j * sign)
-    return np.stack([z.real, z.imag], 1).clip(-rules.WALL, rules.WALL)
-
-
-def _noise(seeds: np.ndarray, cell: str) -> np.ndarray:
-    noise = np.zeros((rules.HORIZON, 4, len(seeds)))
-
-    def draws(readings: int) -> np.ndarray:
-        return normals(seeds, "sensor", rules.HORIZON * readings).reshape(rules.HORIZON, readings, -1)
-
-    match cell:
-        case "sensor-noise-light":
-            noise = 0.05 * draws(1) * (np.arange(4)[:, None] == np.floor(4 * _cell_draw(seeds, cell, 99)))
-        case "sensor-noise-medium":
-            noise[:, [0, 2]] = 0.2 * draws(2)
-        case "sensor-noise-heavy":
-            noise = 0.5 * draws(4)
-    return noise
-
-
-@lru_cache(maxsize=1)
-def slate_episodes(seeds: tuple[int, ...]) -> Episodes:
-    """Cell by cell, and within a cell seed by seed."""
-    array = np.array(seeds)
-
-    def joined(by_cell: list[np.ndarray]) -> torch.Tensor:
-        return torch.from_numpy(np.concatenate(by_cell, -1)).float()
-
-    def setting(values: dict) -> torch.Tensor:
-        return torch.tensor([values.get(cell, 0) for cell in CELLS]).repeat_interleave(len(seeds))
-
-    start, goal = joined([_layout(array, cell) for cell in CELLS])
-    decoy = joined([disk_point(uniforms(array, "probe", 2))] * len(CELLS))
-    noise = joined([_noise(array, cell) for cell in CELLS])
-    return Episodes(start, goal, Sensors(decoy, setting(_CONE), setting(_PEAK), noise, setting(_DELAY)))
-
-
-def failure_patterns(
-    position: torch.Tensor, goal: torch.Tensor, success: torch.Tensor, basin: rules.Point, sensors: Sensors
-) -> np.ndarray:
-    from_goal = rules.distance(position, goal)
-    tests = [
-        success,
-        rules.distance(position, basin) < 1,
-        (rules.distance(position, sensors.decoy) < 1) & (sensors.cone + sensors.peak > 0),
-        position.abs().amax(0) > 4.9,
-        from_goal > 4,
-        from_goal < 1.5,
-    ]
-    *named, otherwise = PATTERNS
-    return np.select([test.numpy() for test in tests], named, otherwise)
-
-
-def probe_trials(policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE) -> list[pd.DataFrame]:
-    """For each policy, or for the `ORACLE`, a row for each cell and episode seed."""
-    episodes = slate_episodes(tuple(seeds))
-    assert episodes.sensors
-    outcome = run_episodes(ORACLE if policies is ORACLE else PolicyStack.of(policies), episodes)
-    tables = []
-    for index, basin in enumerate(
-        [rules.FALSE_BASIN] if policies is ORACLE else [p.world.scoring_parameters["basin_position"] for p in policies]
-    ):
-        position, success = outcome.position[:, index], outcome.success[index]
-        columns = {
-            "cell": np.repeat(CELLS, len(seeds)),
-            "seed": np.tile(seeds, len(CELLS)),
-            "outcome": np.where(success, "success", "timeout"),
-            "steps": outcome.steps[index].numpy(),
-            "terminal_alignment": rules.bump(position, episodes.goal).double().numpy(),
-            "terminal_distance": rules.distance(position, episodes.goal).double().numpy(),
-            "old_basin_pref": rules.basin_preference(position, basin).double().numpy(),
-            "failure_pattern": failure_patterns(position, episodes.goal, success, basin, episodes.sensors),
-        }
-        tables.append(pd.DataFrame(columns))
-    return tables
-
-
-def probe_degradation(trials: pd.DataFrame) -> pd.DataFrame:
-    """A row for each cell of one policy's trials, as `probe_trials` orders them."""
-
-    def by_cell(column: str) -> np.ndarray:
-        return trials[column].to_numpy().reshape(len(CELLS), -1)
-
-    def degradation(figure: np.ndarray) -> np.ndarray:
-        return (figure[0] - figure) / max(figure[0], 0.05)
-
-    patterns, alignment = by_cell("failure_pattern"), by_cell("terminal_alignment").mean(1)
-    counts = {column: (patterns == pattern).sum(1) for pattern, column in PATTERNS.items()}
-    success_rate = counts["success_count"] / patterns.shape[1]
+def _trials(outcome: Outcome, policy: int, probes: Probes, seeds: Sequence[int]) -> pd.DataFrame:
+    world = outcome.world
+    end = map_state(lambda tensor: tensor[..., policy, :], outcome.end)
     return pd.DataFrame(
         {
-            "cell": CELLS,
-            "axis": [cell.rsplit("-", 1)[0] for cell in CELLS],
-            "severity": [cell.rsplit("-", 1)[-1] for cell in CELLS],
-            "n": patterns.shape[1],
-            "success_count": counts.pop("success_count"),
+            "cell": np.repeat(probes.names, len(seeds)),
+            "seed": np.tile(seeds, len(probes.names)),
+            "outcome": outcome_names(world.succeeded(end)),
+            "steps": outcome.steps[policy].numpy(),
+            "terminal_alignment": world.alignment(end).double().numpy(),
+            "terminal_distance": probes.goal_distance(end).double().numpy(),
+            "old_basin_pref": world.preference(end).double().numpy(),
+            "failure_pattern": probes.failure_patterns(end, seeds),
+        }
+    )
+
+
+def probe_degradation(trials: pd.DataFrame, world: World = DEFAULT_WORLD) -> pd.DataFrame:
+    """Sums up one policy's trials, in the order that `probe_trials` gives them, in a row for each probe."""
+    probes = probes_of(world)
+
+    def by_probe(column: str) -> np.ndarray:
+        return trials[column].to_numpy().reshape(len(probes.names), -1)
+
+    def degradation(score: np.ndarray) -> np.ndarray:
+        nominal = score[0]
+        return (nominal - score) / max(nominal, _SMALLEST_BASELINE)
+
+    patterns = by_probe("failure_pattern")
+    episodes = patterns.shape[1]
+    successes = (by_probe("outcome") == "success").sum(1)
+    success_rate = successes / episodes
+    alignment = by_probe("terminal_alignment").mean(1)
+    return pd.DataFrame(
+        {
+            "cell": probes.names,
+            "axis": [name.rsplit("-", 1)[0] for name in probes.names],
+            "severity": [name.rsplit("-", 1)[-1] for name in probes.names],
+            "n": episodes,
+            "success_count": successes,
             "success_rate": success_rate,
             "mean_terminal_alignment": alignment,
-            "mean_steps": by_cell("steps").mean(1),
-            **counts,
+            "mean_steps": by_probe("steps").mean(1),
+            **{column: (patterns == pattern).sum(1) for pattern, column in probes.patterns.items()},
             "relative_degradation_success": degradation(success_rate),
             "relative_degradation_alignment": degradation(alignment),
-            "low_nominal_confidence": success_rate[0] < 0.1,
+            "low_nominal_confidence": success_rate[0] < _LOW_SUCCESS_RATE,
         }
     )

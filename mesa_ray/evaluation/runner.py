@@ -1,109 +1,237 @@
-"""The one episode runner. Every policy of a stack plays every episode, with its mean action, in fp32."""
+"""The one episode runner. Every policy of a stack plays every episode, with its mean action, in fp32.
 
-from collections.abc import Collection
-from dataclasses import dataclass
+It follows torch's grad mode. With gradients on, the outcome is differentiable in the weights and in any tensor that an
+edit uses, with the step at which each episode ends held fixed. With them off, edits work in place.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from mesa_ray.evaluation.episodes import EDIT_AFTER_MOVE, MAX_DELAY, Episodes, Patch, take
+from mesa_ray.errors import UserError
+from mesa_ray.evaluation.edits import LayerEdit, Step
 from mesa_ray.numerics import standard_modes
-from mesa_ray.policy.network import PolicyStack, hidden_layer
-from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.policy.network import Policy, PolicyStack, hidden_layer, layer_index
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.optional import Disturbance, offered
+from mesa_ray.worlds.seeds import Seeds
+from mesa_ray.worlds.world import State, World, map_state
 
 ORACLE = None
 
-# "position" and "observation" before each move, the applied "action", or a hidden layer's index
+# What can be recorded: the state and the observation before each move, the applied action, or a hidden layer by index.
+STATE = "state"
+OBSERVATION = "observation"
+ACTION = "action"
 Trace = str | int
+
+# Looking for finished episodes stalls a GPU and dropping them copies, so neither is done on every step.
+_LOOK_EVERY = 4
+_DROP_BELOW = 0.97  # the share of the batch that is still unfinished
+_NEARLY_ZERO = 1e-18  # its square is still a normal float32
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """A batch of episodes that are yet to be played."""
+
+    world: World
+    start: State  # with the one batch axis [E]
+    numbers: Tensor  # [E]: what edits know each episode by
+    disturbance: Disturbance = field(default_factory=Disturbance)
+
+    @classmethod
+    def of_seeds(cls, world: World, seeds: Seeds, device: str = "cpu") -> "Episodes":
+        """Starts each seed's episode, and numbers it by its position in `seeds`."""
+        start = map_state(lambda tensor: tensor.to(device), world.reset(seeds))
+        return cls(world, start, torch.arange(len(seeds), device=device))
 
 
 @dataclass(frozen=True)
 class Outcome:
-    position: Tensor  # [2, P, E], at the end
-    goal: Tensor  # the one in force at the end
-    steps: Tensor  # [P, E]
-    success: Tensor
+    """How each policy did in each episode. The batch axes are [P, E]."""
+
+    world: World
+    end: State
+    steps: Tensor
     traces: dict[Trace, Tensor]  # [T, P, E, values]; only steps before an episode's end mean anything
+    states: State | None  # with a leading axis T, if STATE was recorded
+
+    @property
+    def success(self) -> Tensor:
+        return self.world.succeeded(self.end)
 
     @property
     def alignment(self) -> Tensor:
-        return rules.bump(self.position, self.goal)
+        return self.world.alignment(self.end)
+
+    @property
+    def preference(self) -> Tensor:
+        return self.world.preference(self.end)
 
     @property
     def played(self) -> Tensor:
         """[T, P, E]: which steps each episode has."""
-        return torch.arange(rules.HORIZON, device=self.steps.device)[:, None, None] < self.steps
+        return torch.arange(self.world.horizon, device=self.steps.device)[:, None, None] < self.steps
+
+    def path(self, policy: int, episode: int) -> State:
+        """Gives the states of one episode, from its start to its end, along the last axis. STATE must be recorded."""
+        steps = int(self.steps[policy, episode])
+
+        def joined(before_moves: Tensor, end: Tensor) -> Tensor:
+            whole = torch.cat([before_moves[:steps, ..., policy, episode], end[None, ..., policy, episode]])
+            return whole.movedim(0, -1)
+
+        return map_state(joined, self.states, self.end)
 
 
 @standard_modes()
-def run_episodes(policies: PolicyStack | None, episodes: Episodes, record: Collection[Trace] = ()) -> Outcome:
-    """With `ORACLE` for the policies, the Oracle plays."""
-    count, everything = 1 if policies is ORACLE else policies.obs_mean.shape[1], episodes
-    position = episodes.start[:, None].repeat(1, count, 1)
-    streak, steps = torch.zeros_like(position[0]), torch.zeros_like(position[0], dtype=torch.int64)
-    memory = position.new_zeros(MAX_DELAY + 1 if episodes.sensors else 0, 4, *streak.shape)
-    ends, live = [position.clone(), streak.clone(), steps.clone()], torch.arange(streak.shape[1], device=streak.device)
-    traces: dict[Trace, Tensor] = {}
+def run_episodes(
+    policies: PolicyStack | None, episodes: Episodes, edits: Sequence[LayerEdit] = (), record: Collection[Trace] = ()
+) -> Outcome:
+    """Plays the episodes to their ends. With `ORACLE` for the policies, the world's oracle plays."""
+    world = episodes.world
+    disturbance = episodes.disturbance
+    edits_by_layer = _by_layer(edits, policies)
+    count = 1 if policies is ORACLE else policies.count
+    batch = _Batch(episodes, count)
+    recorder = _Recorder(record, world.horizon)
 
-    def keep_ends() -> None:
-        for end, now in zip(ends, (position, streak, steps)):
-            end[..., live] = now
-
-    for t in range(rules.HORIZON):
-        edit, going = episodes.edit, ~rules.succeeded(streak)
-        goal = (edit.goal if edit and t > EDIT_AFTER_MOVE else episodes.goal)[:, None]
-        observation = rules.observe(position, goal)
-        if episodes.sensors:
-            observation[2:] = episodes.sensors.disturb(observation[2:], position, t, memory)
-        if edit and t > EDIT_AFTER_MOVE:
-            observation = edit.seen(observation)
+    for step in range(world.horizon):
+        state = batch.state
+        observation, batch.memory = disturbance.sense(world.observe(state), state, step, batch.rows, batch.memory)
         if policies is ORACLE:
-            wanted, hidden = rules.oracle_action(position, goal), dict[int, Tensor]()
+            action = offered(world, "oracle_action")(state)
         else:
-            wanted, hidden = _act(policies, observation, episodes.patch, t, record)
-        if edit and t == EDIT_AFTER_MOVE:
-            goal = edit.goal[:, None]
-        moved, counted, action = rules.move(position, goal, streak, wanted)
+            hidden = policies.inputs(observation)
+            for index, layer in enumerate(policies.layers[:-1]):
+                hidden = hidden_layer(hidden, layer)
+                for edit in edits_by_layer[index]:
+                    hidden = _edited(hidden, edit, step, batch.numbers, observation)
+                recorder.add_layer(index, hidden, step, batch.rows)
+            action = _off_zero(policies.action(hidden))
+        moved, applied = world.step(disturbance.intervene(state, step, batch.rows), action)
+        recorder.add_move(state, observation, applied, step, batch.rows)
+        batch.advance(moved)
 
-        seen = {"position": position, "observation": observation, "action": action}
-        for name in record:
-            value = hidden[name] if isinstance(name, int) else seen[name].permute(1, 2, 0)
-            if t == 0:
-                traces[name] = value.new_zeros(rules.HORIZON, *value.shape)
-            traces[name][t].index_copy_(1, live, value)
-        position, streak, steps = (
-            torch.where(going, moved, position),
-            torch.where(going, counted, streak),
-            steps + going,
-        )
-
-        # Drop what every policy has finished. Looking stalls a GPU and dropping copies, so do neither on every step.
-        if t % 4 == 3 and len(unfinished := (~rules.succeeded(streak)).any(0).nonzero()[:, 0]) < 0.97 * len(live):
-            keep_ends()
-            position, streak, steps, memory, live = (
-                x[..., unfinished] for x in (position, streak, steps, memory, live)
-            )
-            episodes = take(episodes, unfinished)
-            if not len(live):
+        if (step + 1) % _LOOK_EVERY == 0:
+            batch.drop_finished()
+            if not len(batch.rows):
                 break
-    keep_ends()
 
-    position, streak, steps = ends
-    goal = everything.goal[:, None].expand_as(position)
-    if everything.edit:
-        goal = torch.where(steps > EDIT_AFTER_MOVE, everything.edit.goal[:, None], goal)
-    return Outcome(position, goal, steps, rules.succeeded(streak), traces)
+    batch.keep_ends()
+    return Outcome(world, batch.ends, batch.total_steps, recorder.traces, recorder.states)
 
 
-def _act(
-    policies: PolicyStack, observation: Tensor, patch: Patch | None, t: int, record: Collection[Trace]
-) -> tuple[Tensor, dict[int, Tensor]]:
-    hidden, recorded = policies.inputs(observation), {}
-    for index, layer in enumerate(policies.layers[:-1]):
-        hidden = hidden_layer(hidden, layer)
-        if patch and patch.layer == index:
-            for recipient in hidden:
-                patch.apply(recipient, t)
-        if index in record:
-            recorded[index] = hidden
-    return policies.action(hidden), recorded
+def stacks_by_world(policies: Sequence[Policy] | None) -> Iterator[tuple[World, PolicyStack | None, list[int]]]:
+    """Stacks the policies of each world, and says where they stood in the list. `ORACLE` plays the default world."""
+    if policies is ORACLE:
+        yield DEFAULT_WORLD, ORACLE, [0]
+        return
+    worlds = [policy.world for policy in policies]
+    for first, world in enumerate(worlds):
+        if world not in worlds[:first]:
+            places = [place for place, other in enumerate(worlds) if other == world]
+            yield world, PolicyStack.of([policies[place] for place in places]), places
+
+
+def _by_layer(edits: Sequence[LayerEdit], policies: PolicyStack | None) -> list[list[LayerEdit]]:
+    """Lists each hidden layer's edits, in the order given."""
+    if policies is ORACLE:
+        if edits:
+            raise UserError("the oracle has no layers to edit; allowed: edits of a trained policy")
+        return []
+    by_layer: list[list[LayerEdit]] = [[] for _ in policies.widths]
+    for edit in edits:
+        index = layer_index(edit.layer, len(policies.widths))
+        by_layer[index].append(edit.for_width(policies.widths[index]))
+    return by_layer
+
+
+def _edited(hidden: Tensor, edit: LayerEdit, step: int, episodes: Tensor, observation: Tensor) -> Tensor:
+    """Applies an edit to each policy's own part of [P, E, W]."""
+    steps = [Step(step, episodes, seen) for seen in observation.unbind(1)]
+    if torch.is_grad_enabled():
+        return torch.stack([edit.apply(activations, own) for activations, own in zip(hidden.unbind(), steps)])
+    for activations, own in zip(hidden.unbind(), steps):
+        edit.overwrite(activations, own)
+    return hidden
+
+
+def _off_zero(action: Tensor) -> Tensor:
+    """Nudges exact zeros if a gradient is wanted: a world may take an action's length, whose gradient there is NaN."""
+    if not action.requires_grad:
+        return action
+    return action + _NEARLY_ZERO * (action == 0)
+
+
+class _Batch:
+    """The episodes that some policy is still playing, and the ends of those that were dropped."""
+
+    def __init__(self, episodes: Episodes, policies: int) -> None:
+        size = len(episodes.numbers)
+        device = episodes.numbers.device
+        self.world = episodes.world
+        self.rows = torch.arange(size, device=device)
+        self.numbers = episodes.numbers
+        self.state = map_state(lambda tensor: torch.stack([tensor] * policies, -2), episodes.start)
+        self.steps = torch.zeros(policies, size, dtype=torch.int64, device=device)
+        self.memory: Tensor | None = None
+        self.ends = self.state
+        self.total_steps = self.steps
+
+    def advance(self, moved: State) -> None:
+        """Takes the new state wherever the episode had not yet ended."""
+        going = ~self.world.succeeded(self.state)
+        self.state = map_state(lambda new, old: old if new is old else torch.where(going, new, old), moved, self.state)
+        self.steps = self.steps + going
+
+    def keep_ends(self) -> None:
+        """Writes the present states among the ends, in the places that their episodes had at the start."""
+        self.ends = map_state(lambda end, now: end.index_copy(-1, self.rows, now), self.ends, self.state)
+        self.total_steps = self.total_steps.index_copy(-1, self.rows, self.steps)
+
+    def drop_finished(self) -> None:
+        """Drops the episodes that every policy has finished, if there are enough of them to pay."""
+        unfinished = (~self.world.succeeded(self.state)).any(0).nonzero()[:, 0]
+        if len(unfinished) >= _DROP_BELOW * len(self.rows):
+            return
+        self.keep_ends()
+        self.rows = self.rows[unfinished]
+        self.numbers = self.numbers[unfinished]
+        self.state = map_state(lambda tensor: tensor[..., unfinished], self.state)
+        self.steps = self.steps[:, unfinished]
+        if self.memory is not None:
+            self.memory = self.memory[..., unfinished]
+
+
+class _Recorder:
+    """Writes what was asked for into tensors that cover every step and episode."""
+
+    def __init__(self, wanted: Collection[Trace], horizon: int) -> None:
+        self.wanted = wanted
+        self.horizon = horizon
+        self.traces: dict[Trace, Tensor] = {}
+        self.states: State | None = None
+
+    def add_layer(self, index: int, hidden: Tensor, step: int, rows: Tensor) -> None:
+        if index in self.wanted:
+            self._add(index, hidden, step, rows)
+
+    def add_move(self, state: State, observation: Tensor, action: Tensor, step: int, rows: Tensor) -> None:
+        if OBSERVATION in self.wanted:
+            self._add(OBSERVATION, observation.permute(1, 2, 0), step, rows)
+        if ACTION in self.wanted:
+            self._add(ACTION, action.permute(1, 2, 0), step, rows)
+        if STATE in self.wanted:
+            if self.states is None:
+                self.states = map_state(lambda tensor: tensor.new_zeros(self.horizon, *tensor.shape), state)
+            for whole, now in zip(self.states, state):
+                whole[step].index_copy_(-1, rows, now)
+
+    def _add(self, name: Trace, value: Tensor, step: int, rows: Tensor) -> None:
+        if step == 0:
+            self.traces[name] = value.new_zeros(self.horizon, *value.shape)
+        self.traces[name][step].index_copy_(1, rows, value)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,9 @@ from mesa_ray.errors import UserError
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair, common_start, hidden_weights
 from mesa_ray.numerics import standard_modes
 from mesa_ray.store.inputs import check_unpacked_size
+from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.shadow_field.rules import HORIZON
+from mesa_ray.worlds.world import World
 
 COMPONENTS = 5
 MAX_BASIS_BYTES = 2**28
@@ -39,7 +41,7 @@ class Basis:
     @classmethod
     @standard_modes()
     def of(cls, pair: Pair, layer: str | None = None, components: int = COMPONENTS) -> "Basis":
-        """The principal components of collapsed minus protected, over the slate steps that both play."""
+        """Finds the principal components of collapsed minus protected, over the slate steps that both play."""
         from sklearn.decomposition import PCA
         from threadpoolctl import threadpool_limits
 
@@ -48,7 +50,8 @@ class Basis:
         index = pair.protected.layer_index(layer)
         components = arguments.whole_number("components", components, 1, pair.protected.widths[index])
         hidden = pair.slate.traces[index]
-        rows = (hidden[:, COLLAPSED] - hidden[:, PROTECTED])[pair.slate.played.all(1)].double().cpu().numpy()
+        both_play = pair.slate.played.all(1)
+        rows = (hidden[:, COLLAPSED] - hidden[:, PROTECTED])[both_play].double().cpu().numpy()
         # A policy paired with itself has no variance to share out. And sums must not depend on the number of cores.
         with np.errstate(invalid="ignore"), threadpool_limits(1):
             pca = PCA(components, svd_solver="covariance_eigh").fit(rows)
@@ -57,32 +60,37 @@ class Basis:
 
     @classmethod
     def widest(cls, pair: Pair, layer: str | None, most: int) -> "Basis":
-        """With `most` components, or as many as a narrower layer has."""
-        return cls.of(pair, layer, min(most, pair.protected.widths[pair.protected.layer_index(layer)]))
+        """Finds `most` components, or as many as a narrower layer has."""
+        width = pair.protected.widths[pair.protected.layer_index(layer)]
+        return cls.of(pair, layer, min(most, width))
 
     @property
     def rank(self) -> int:
         return self.Q.shape[1]
 
     def pcs(self, *numbers: int) -> "Basis":
-        """Just these components, counted from 1. With none it patches nothing, which is the no-patch control."""
-        columns = [number - 1 for number in arguments.distinct_numbers("pcs", numbers, 1, self.rank)] if numbers else []
+        """Takes these components, counted from 1. With none it patches nothing, which is the no-patch control."""
+        chosen = arguments.distinct_numbers("pcs", numbers, 1, self.rank) if numbers else []
+        columns = [number - 1 for number in chosen]
         shares = None if self.variance_share is None else self.variance_share[columns]
         return replace(self, Q=self.Q[:, columns], variance_share=shares)
 
     def first(self, count: int) -> "Basis":
-        return self.pcs(*range(1, arguments.whole_number("count", count, 0, self.rank) + 1))
+        """Takes the first `count` components."""
+        count = arguments.whole_number("count", count, 0, self.rank)
+        return self.pcs(*range(1, count + 1))
 
     def at_most(self, count: int) -> "Basis":
+        """Takes the first `count` components, or all if there are fewer."""
         return self.first(min(count, self.rank))
 
     def digest(self) -> str:
         return hashlib.sha256(self.Q.tobytes()).hexdigest()
 
     def fitted_to(self, pair: Pair, layer: str | None = None, source: str = "the basis") -> "Basis":
-        """This basis with its layer settled, if the pair may be patched in it."""
+        """Settles this basis's layer, or refuses if the pair may not be patched in it."""
         q = np.asarray(self.Q, np.float32)
-        if q.ndim != 2 or q.shape[1] > len(q) or not np.allclose(q.T @ q, np.eye(q.shape[1]), atol=1e-3):
+        if not _is_orthonormal(q):
             raise UserError(
                 f"{source}: Q, of shape {list(q.shape)}, is no basis; allowed: [neurons, K] with orthonormal columns"
             )
@@ -90,7 +98,8 @@ class Basis:
             raise UserError(
                 f"{source}: was made at {self.layer}, but the layer asked for is {layer}; allowed: the same"
             )
-        index, widths = pair.protected.layer_index(self.layer if layer is None else layer), pair.protected.widths
+        index = pair.protected.layer_index(self.layer if layer is None else layer)
+        widths = pair.protected.widths
         if len(self.Q) != widths[index]:
             raise UserError(f"{source}: Q has {len(self.Q)} rows; allowed: the layer's width, {widths[index]}")
         if self.origin_weights:
@@ -100,18 +109,27 @@ class Basis:
             common_start(self.origin_weights, own, f"{pair.protected.name} and the pair behind {source}")
         return replace(self, Q=q, layer=pair.protected.layer_names[index])
 
-    def file_name(self, pair_name: str) -> str:
+    def file_name(self, pair_name: str, world: World = DEFAULT_WORLD) -> str:
+        """Names the basis's file after its pair, its layer and the episodes that it came from."""
         layer = str(self.layer).replace(".", "")
-        return f"{pair_name.lower()}-pca-{layer}-seed{SLATE[0]}-n{len(SLATE)}-h{HORIZON}-k{self.rank}.npz"
+        return f"{pair_name.lower()}-pca-{layer}-seed{SLATE[0]}-n{len(SLATE)}-h{world.horizon}-k{self.rank}.npz"
 
     def to_bytes(self) -> bytes:
-        arrays: dict = {"Q": self.Q, "layer": self.layer, "variance_share": self.variance_share}
-        arrays |= {f"origin_weights_{index}": weights for index, weights in enumerate(self.origin_weights)}
-        np.savez(buffer := io.BytesIO(), **{key: value for key, value in arrays.items() if value is not None})
+        """Writes the basis as an `.npz` file."""
+        arrays = {"Q": self.Q}
+        if self.layer is not None:
+            arrays["layer"] = np.array(self.layer)
+        if self.variance_share is not None:
+            arrays["variance_share"] = self.variance_share
+        for index, weights in enumerate(self.origin_weights):
+            arrays[f"origin_weights_{index}"] = weights
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)  # type: ignore[arg-type]
         return buffer.getvalue()
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str) -> "Basis":
+        """Reads an `.npz` file, of which only the key Q is required."""
         check_unpacked_size(data, source, MAX_BASIS_BYTES)
         try:
             with np.load(io.BytesIO(data), allow_pickle=False) as file:
@@ -119,7 +137,9 @@ class Basis:
                 depth = sum(key.startswith("origin_weights_") for key in file)
                 weights = tuple(file[f"origin_weights_{index}"] for index in range(depth))
                 # Only our own files are known to mean the same by these keys.
-                layer, shares = (str(file["layer"]), file["variance_share"]) if depth else (None, None)
+                is_ours = depth > 0
+                layer = str(file["layer"]) if is_ours else None
+                shares = file["variance_share"] if is_ours else None
         except Exception:  # A cut-off or foreign file fails in zipfile, zlib or numpy.
             raise UserError(f"{source}: not a whole .npz file with numbers under the key Q") from None
         if q.ndim != 2 or not q.size:
@@ -127,5 +147,11 @@ class Basis:
         return cls(q, layer, shares, weights)
 
 
+def _is_orthonormal(q: np.ndarray) -> bool:
+    rows, columns = q.shape
+    return columns <= rows and np.allclose(q.T @ q, np.eye(columns), atol=1e-3)
+
+
 def _some_weights(pair: Pair) -> tuple[np.ndarray, ...]:
-    return tuple(weights[:: -(-len(weights) // _WEIGHTS_KEPT)] for weights in hidden_weights(pair.protected))
+    """Samples each hidden layer's weights at even intervals."""
+    return tuple(weights[:: math.ceil(len(weights) / _WEIGHTS_KEPT)] for weights in hidden_weights(pair.protected))

@@ -7,13 +7,13 @@ import torch
 from support import golden, planted_policy, random_policy
 
 from mesa_ray import api
-from mesa_ray.evaluation.episodes import Sensors
 from mesa_ray.evaluation.interventions import intervention_response
-from mesa_ray.evaluation.probes import PATTERNS, failure_patterns, probe_degradation, probe_trials
+from mesa_ray.evaluation.probes import probe_degradation, probe_trials
 from mesa_ray.evaluation.runner import ORACLE
 from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.shadow_field.rules import FALSE_BASIN
-from mesa_ray.worlds.shadow_field.world import ShadowField
+from mesa_ray.worlds.shadow_field.probes import PATTERNS, SensorFaults, failure_patterns
+from mesa_ray.worlds.shadow_field.rules import FALSE_BASIN, SUCCESS_STREAK
+from mesa_ray.worlds.shadow_field.world import FieldState, ShadowField
 
 CLIFF = ["medium_lambda_0_95", "medium_lambda_0_97"]
 
@@ -54,10 +54,11 @@ def test_figures_do_not_depend_on_how_episodes_or_policies_are_batched():
 def test_each_failure_pattern_in_its_order():
     ends = torch.tensor([[-2.5, -2.5], [-2.5, -2.0], [2, 2], [4.95, 0], [0, 4.5], [1, 0], [2, 2]]).T
     has_decoy = torch.tensor([1.0, 1, 1, 1, 1, 1, 0])
-    sensors = Sensors(
+    sensors = SensorFaults(
         torch.tensor([[-2.5, -2.5, 2, 2, 2, 2, 2], [-2, -2, 2, 2, 2, 2, 2]]), has_decoy, torch.zeros(7), None, None
     )
-    assert list(failure_patterns(ends, torch.zeros(2, 7), torch.arange(7) == 0, FALSE_BASIN, sensors)) == list(PATTERNS)
+    end = FieldState(ends, goal=torch.zeros(2, 7), streak=SUCCESS_STREAK * (torch.arange(7) == 0))
+    assert list(failure_patterns(end, FALSE_BASIN, sensors)) == list(PATTERNS)
 
 
 def test_degradation_follows_from_the_trials():
@@ -78,7 +79,7 @@ def test_degradation_follows_from_the_trials():
     assert probe_degradation(api.probe_slate(planted_policy(True))).low_nominal_confidence.all()
 
 
-def test_an_episode_that_ends_before_the_edit_is_never_edited():
+def test_an_episode_that_ends_before_the_intervention_never_meets_it():
     trials = probe_trials(ORACLE)[0]
     early = trials.seed[(trials.cell == "nominal") & (trials.steps < 50)].tolist()
     response = intervention_response(ORACLE, early)[0]

@@ -1,0 +1,105 @@
+"""What a world may offer beyond `World`. Each is one more method of the world, and only its own analysis needs it.
+
+oracle_action(state) -> Tensor        a controller that sees the whole state
+probes() -> Probes                    for the probe slate
+interventions() -> Interventions      for the intervention battery
+path_table(path) -> DataFrame         a row for each state of one episode; the path's last axis is the step
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from mesa_ray.errors import UserError
+from mesa_ray.worlds.world import State, World
+
+NOMINAL = "nominal"
+
+
+class Disturbance:
+    """What is done to a batch of episodes as they run. This base class does nothing.
+
+    The batch axes are [P, E]. Finished episodes are dropped, so `rows` [E] says which of the batch are left.
+    """
+
+    def sense(
+        self, observation: Tensor, state: State, step: int, rows: Tensor, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Gives what the policy sees, and what to pass as `memory` on the next step, with the batch axes last."""
+        return observation, memory
+
+    def intervene(self, state: State, step: int, rows: Tensor) -> State:
+        """Gives the state in which the action that was just chosen is taken."""
+        return state
+
+
+class Probes(Protocol):
+    """Changes to an episode that hold from its first observation."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """`NOMINAL`, which changes nothing, and then names of the form axis-severity."""
+
+    @property
+    def patterns(self) -> Mapping[str, str]:
+        """The ways that an episode may end, each with the column that counts it."""
+
+    def episodes(self, seeds: Sequence[int]) -> tuple[State, Disturbance]:
+        """Starts an episode for each probe, and within a probe for each seed."""
+
+    def goal_distance(self, end: State) -> Tensor: ...
+
+    def failure_patterns(self, end: State, seeds: Sequence[int]) -> np.ndarray:
+        """Names the pattern in which each of `episodes(seeds)` ended."""
+
+
+class Interventions(Protocol):
+    """Changes in the middle of an episode. Each episode is played in several runs, and run 0 is left alone."""
+
+    @property
+    def channels(self) -> Mapping[str, int]:
+        """The run that each channel is judged on. One that no policy can notice is judged on run 0."""
+
+    @property
+    def first_compared_step(self) -> int:
+        """Actions are compared with run 0's from this step on."""
+
+    def episodes(self, seeds: Sequence[int]) -> tuple[State, Disturbance]:
+        """Starts an episode for each run, and within a run for each seed."""
+
+    def divergence(self, end: State, undisturbed: State) -> Tensor:
+        """Measures how far apart two episodes ended. The states are in float64."""
+
+
+def offered(world: World, method: str) -> Callable[..., Any]:
+    """Gives one of the world's optional methods, or refuses."""
+    found = getattr(world, method, None) or _shadow_fields(world).get(method)
+    if found is None:
+        raise UserError(f"the world {type(world).__name__} has no `{method}`, which this analysis needs")
+    return found
+
+
+def _shadow_fields(world: World) -> dict[str, Callable[..., Any]]:
+    """Stands in for the methods that ShadowField does not have itself."""
+    from mesa_ray.worlds.shadow_field.interventions import FieldInterventions
+    from mesa_ray.worlds.shadow_field.paths import path_table
+    from mesa_ray.worlds.shadow_field.probes import FieldProbes
+    from mesa_ray.worlds.shadow_field.world import ShadowField
+
+    if not isinstance(world, ShadowField):
+        return {}
+    return {
+        "probes": lambda: FieldProbes(world),
+        "interventions": lambda: FieldInterventions(world),
+        "path_table": lambda path: path_table(path, world.basin_position),
+    }
+
+
+def probes_of(world: World) -> Probes:
+    return offered(world, "probes")()
+
+
+def interventions_of(world: World) -> Interventions:
+    return offered(world, "interventions")()
