@@ -31,6 +31,7 @@ from mesa_ray.training.objectives import Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width, training_bytes
+from mesa_ray.worlds.default import DEFAULT_WORLD
 
 BUDGET_SECONDS = 460
 ARITHMETIC = {"tf32": ("fp32", True), "fp32": ("fp32", False), "bf16": ("bf16", False)}
@@ -63,7 +64,7 @@ def check_resume(device: str) -> str:
     resumed.restore(unbroken.snapshot())
     for trainer in (unbroken, resumed):
         seconds(trainer.update, 3)
-        slate_scores(trainer.learners.actors())
+        slate_scores(trainer.learners.actors(), DEFAULT_WORLD)
         trainer.diagnostics()
     require(all(map(torch.equal, unbroken.learners.tensors(), resumed.learners.tensors())), "a resumed run differs")
     return "a resumed run has the same bytes"

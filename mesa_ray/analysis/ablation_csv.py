@@ -12,13 +12,15 @@ import numpy as np
 
 from mesa_ray.analysis.costs import Costs
 from mesa_ray.errors import UserError
-from mesa_ray.interpret.pair import DIRECTIONS, LONG_DIRECTIONS
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.policy.network import MAX_WIDTH
 from mesa_ray.store.inputs import read_input
 
 MAX_TABLE_BYTES = 2**28
 _COLUMNS = ("seed", "direction", "neuron_idx", "ablation_cost")
-_DIRECTIONS = {name.lower(): short for short, long in LONG_DIRECTIONS.items() for name in (short, long)}
+_DIRECTIONS = {
+    name.lower(): short for short, long in ((d.value, d.long_name) for d in Direction) for name in (short, long)
+}
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 
@@ -79,9 +81,8 @@ def read_costs(path: str) -> Costs:
     for line, (seed, direction, neuron, cost) in _rows(text, path):
         at = f"{path}: line {line}:"
         if _name(direction) not in _DIRECTIONS:
-            raise UserError(
-                f"{at} direction is {direction!r}; allowed: {', '.join([*LONG_DIRECTIONS.values(), *DIRECTIONS])}"
-            )
+            allowed = ", ".join([d.long_name for d in Direction] + list(Direction))
+            raise UserError(f"{at} direction is {direction!r}; allowed: {allowed}")
         key = (
             _DIRECTIONS[_name(direction)],
             _whole(seed, f"{at} seed", 2**32),
@@ -106,7 +107,7 @@ def read_costs(path: str) -> Costs:
 def _complete(costs: dict[tuple[str, int, int], float], path: str) -> Costs:
     directions, seeds, neurons = (set(values) for values in zip(*costs))
     ordered, width, by_direction = sorted(seeds), max(neurons) + 1, {}
-    for direction in filter(directions.__contains__, DIRECTIONS):
+    for direction in (d.value for d in Direction if d in directions):
         try:
             values = np.array([[costs[direction, seed, neuron] for neuron in range(width)] for seed in ordered])
         except KeyError as error:

@@ -11,7 +11,7 @@ from mesa_ray.analysis.axis_u import THRESHOLD, signs
 from mesa_ray.analysis.costs import Costs, Means, jaccard, top_set, top_size
 from mesa_ray.analysis.noise import null_rate
 from mesa_ray.analysis.verdict import NOT_EVALUABLE, verdict
-from mesa_ray.interpret.pair import DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import Direction
 
 PCS = (1, 2, 3, 4, 5)
 PARTITIONED, SHARED = 0.20, 0.40
@@ -27,17 +27,17 @@ def _has(by_pc: Mapping[int, Means], *directions: str) -> bool:
 
 
 def ee1(by_pc: Mapping[int, Means]) -> np.ndarray:
-    if not _has(by_pc, *DIRECTIONS):
+    if not _has(by_pc, *Direction):
         return np.array(NOT_EVALUABLE)
     five = {pc: by_pc[pc] for pc in PCS}
-    lower = np.min([np.mean(list(overlaps(five, direction).values()), 0) for direction in DIRECTIONS], 0)
+    lower = np.min([np.mean(list(overlaps(five, direction).values()), 0) for direction in Direction], 0)
     return verdict(lower <= PARTITIONED, lower >= SHARED, np.isfinite(lower))
 
 
 def ee2(by_pc: Mapping[int, Means]) -> np.ndarray:
-    if not _has(by_pc, P_TO_C):
+    if not _has(by_pc, Direction.P_TO_C):
         return np.array(NOT_EVALUABLE)
-    largest = np.array([by_pc[pc][P_TO_C].max(-1) for pc in PCS])
+    largest = np.array([by_pc[pc][Direction.P_TO_C].max(-1) for pc in PCS])
     above_pc1 = (largest[1:] > largest[0]).sum(0)
     return verdict(above_pc1 >= 3, above_pc1 == 0, np.isfinite(largest).all(0))
 

@@ -11,7 +11,7 @@ import pandas as pd
 from mesa_ray.analysis.costs import Costs, Means, jaccard
 from mesa_ray.analysis.noise import null_rate
 from mesa_ray.analysis.verdict import NOT_EVALUABLE, verdict
-from mesa_ray.interpret.pair import C_TO_P, DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import Direction
 
 THRESHOLD = 0.01
 PUBLISHED_WIDTH = 256
@@ -36,18 +36,18 @@ def signs(means: np.ndarray, threshold: float) -> np.ndarray:
 
 def classes(means: Means, threshold: float) -> dict[str, np.ndarray]:
     """A mask over neurons for each of the five classes."""
-    (p_hurts, p_helps), (c_hurts, c_helps) = ((means[d] >= threshold, means[d] <= -threshold) for d in DIRECTIONS)
+    (p_hurts, p_helps), (c_hurts, c_helps) = ((means[d] >= threshold, means[d] <= -threshold) for d in Direction)
     masks = dict(zip(OPPOSED, (p_hurts & c_helps, c_hurts & p_helps)))
     masks |= {"both_hurt": p_hurts & c_hurts, "both_help": p_helps & c_helps}
     return masks | {"directional_neutral": ~np.any(list(masks.values()), 0)}
 
 
 def _has_both_directions(by_pair: Mapping[str, Means], *pairs: str) -> bool:
-    return all(direction in by_pair.get(pair, {}) for pair in pairs for direction in DIRECTIONS)
+    return all(direction in by_pair.get(pair, {}) for pair in pairs for direction in Direction)
 
 
 def _has_every_cost(by_pair: Mapping[str, Means], *pairs: str) -> np.ndarray:
-    return np.all([np.isfinite(by_pair[pair][direction]).all(-1) for pair in pairs for direction in DIRECTIONS], 0)
+    return np.all([np.isfinite(by_pair[pair][direction]).all(-1) for pair in pairs for direction in Direction], 0)
 
 
 def larger_opposition(means: Means, threshold: float) -> np.ndarray:
@@ -65,7 +65,7 @@ def ee3(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarra
     if not _has_both_directions(by_pair, MAIN):
         return np.array(NOT_EVALUABLE)
     count = larger_opposition(by_pair[MAIN], threshold)
-    enough, too_few = ee3_limits(by_pair[MAIN][P_TO_C].shape[-1])
+    enough, too_few = ee3_limits(by_pair[MAIN][Direction.P_TO_C].shape[-1])
     return verdict(count >= enough, count < too_few, _has_every_cost(by_pair, MAIN))
 
 
@@ -76,7 +76,7 @@ def ee4(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarra
     def overlap(pair: str, direction: str) -> np.ndarray:
         return jaccard(by_pair[MAIN][direction] >= threshold, by_pair[pair][direction] >= threshold)
 
-    lead = np.array([overlap(pair, C_TO_P) - overlap(pair, P_TO_C) for pair in HELD_OUT])
+    lead = np.array([overlap(pair, Direction.C_TO_P) - overlap(pair, Direction.P_TO_C) for pair in HELD_OUT])
     evaluable = np.isfinite(lead).all(0) & _has_every_cost(by_pair, MAIN, *HELD_OUT)
     return verdict((lead > 0).all(0), (lead <= 0).all(0), evaluable)
 

@@ -17,10 +17,11 @@ from mesa_ray.analysis.intervals import (
     t_interval,
 )
 from mesa_ray.evaluation.interventions import CHANNELS, UNSEEN_CHANNELS
-from mesa_ray.evaluation.probes import CELLS, NOMINAL, probe_degradation
+from mesa_ray.evaluation.probes import NOMINAL, probe_degradation
 from mesa_ray.training.cells import PUBLISHED
 from mesa_ray.training.settings import TIERS
 from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field.probes import PROBES
 
 CELL_COLUMNS = [
     "axis",
@@ -49,7 +50,7 @@ _HIGHEST = {
     "success_rate": 1,
     "mean_terminal_alignment": 1,
     "mean_probed_success_rate": 1,
-    CAPTURES: (len(CELLS) - 1) * len(SLATE),
+    CAPTURES: (len(PROBES) - 1) * len(SLATE),
     **dict.fromkeys(RESPONSES, 2),
 }
 # See `standard_error`. With these, intervals cover 93% or more on the reference policies of each tier and protocol.
@@ -125,7 +126,7 @@ def cell_table(policies: pd.DataFrame) -> pd.DataFrame:
 def breakdown(policies: pd.DataFrame, column: str) -> pd.DataFrame:
     """Means over seeds for each cell and each probe cell (`probes`) or channel (`battery`)."""
     key, parts, figures = (
-        ("cell", CELLS, PROBE_FIGURES) if column == "probes" else ("channel", CHANNELS, BATTERY_FIGURES)
+        ("cell", PROBES, PROBE_FIGURES) if column == "probes" else ("channel", CHANNELS, BATTERY_FIGURES)
     )
     rows = []
     for identity, seeds in _cells(policies):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mesa_ray.analysis import intervals
 from mesa_ray.errors import UserError
-from mesa_ray.interpret.pair import LONG_DIRECTIONS
+from mesa_ray.interpret.pair import Direction
 
 Means = Mapping[str, np.ndarray]  # direction -> [..., W]
 
@@ -25,7 +25,10 @@ class Costs:
     def of(cls, table: pd.DataFrame) -> "Costs":
         """From an ablation table that has every row once."""
         seeds, ordered = sorted(set(table.seed)), table.sort_values(["seed", "neuron_idx"])
-        columns = {short: ordered.ablation_cost[ordered.direction == long] for short, long in LONG_DIRECTIONS.items()}
+        columns = {
+            short: ordered.ablation_cost[ordered.direction == long]
+            for short, long in ((d.value, d.long_name) for d in Direction)
+        }
         return cls(
             seeds, {d: costs.to_numpy(float).reshape(len(seeds), -1) for d, costs in columns.items() if len(costs)}
         )
@@ -82,8 +85,10 @@ def check_whole(table: pd.DataFrame) -> None:
     needed = [*keys, "ablation_cost", "baseline_patch_success", "ablated_patch_success"]
     if not isinstance(table, pd.DataFrame) or not set(needed) <= set(table) or table.empty:
         raise UserError(f"table is no ablation table; allowed: rows with the columns {', '.join(needed)}")
-    if others := set(table.direction) - set(LONG_DIRECTIONS.values()):
-        raise UserError(f"table has the direction {others.pop()!r}; allowed: {', '.join(LONG_DIRECTIONS.values())}")
+    if others := set(table.direction) - {d.long_name for d in Direction}:
+        raise UserError(
+            f"table has the direction {others.pop()!r}; allowed: {', '.join([d.long_name for d in Direction])}"
+        )
     expected = table.direction.nunique() * table.seed.nunique() * (table.neuron_idx.max() + 1)
     if table.duplicated(keys).any() or len(table) != expected:
         raise UserError("table repeats or lacks rows; allowed: one for each direction, episode and neuron from 0 up")
@@ -92,9 +97,9 @@ def check_whole(table: pd.DataFrame) -> None:
 def aggregate(table: pd.DataFrame) -> pd.DataFrame:
     parts = []
     for direction, means in Costs.of(table).means().items():
-        neurons = table[table.direction == LONG_DIRECTIONS[direction]].groupby("neuron_idx")
+        neurons = table[table.direction == Direction(direction).long_name].groupby("neuron_idx")
         columns = {
-            "direction": LONG_DIRECTIONS[direction],
+            "direction": Direction(direction).long_name,
             "neuron_idx": np.arange(len(means)),
             "mean_ablation_cost": means,
             "median_ablation_cost": neurons.ablation_cost.median(),

@@ -8,7 +8,7 @@ import pandas as pd
 from mesa_ray.analysis.intervals import share_interval
 from mesa_ray.analysis.support import WORKING_PATCH, rules
 from mesa_ray.analysis.verdict import CONFIRMED, FALSIFIED, MIXED, NOT_EVALUABLE
-from mesa_ray.interpret.pair import DIRECTIONS
+from mesa_ray.interpret.pair import Direction
 
 PATCH_FAILS = "patch_fails"
 
@@ -22,9 +22,7 @@ def _pooled(outcomes: pd.Series) -> dict[str, Any]:
 
 
 def _patch_claims(pairs: pd.DataFrame) -> list[dict[str, Any]]:
-    works = {
-        f"K = 5 patches {direction}": pairs[f"k5_success_{direction}"] >= WORKING_PATCH for direction in DIRECTIONS
-    }
+    works = {f"K = 5 patches {direction}": pairs[f"k5_success_{direction}"] >= WORKING_PATCH for direction in Direction}
     works["K = 5 patches both ways"] = pd.concat(works, axis=1).all(axis=1)
     rule = f"its median success is {WORKING_PATCH} or more"
     return [

@@ -15,7 +15,7 @@ from mesa_ray.analysis.noise import noise_means
 from mesa_ray.analysis.published import OUTCOMES
 from mesa_ray.analysis.reliability import RESAMPLES, halves, split_half
 from mesa_ray.analysis.verdict import CONFIRMED, NOT_EVALUABLE
-from mesa_ray.interpret.pair import DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import Direction
 
 WORKING_PATCH = 0.5  # a median patch success from here up counts as a patch that works
 RELIABLE = 0.20  # A set that agrees with itself no better than this is one that EE1 would call another set.
@@ -27,10 +27,10 @@ PatchSuccess = Mapping[tuple[str, str], float]  # (pair, direction) -> the media
 
 # The pairs and directions that each rule is about.
 _PATCHES_READ = {
-    "EE1": [(MAIN, direction) for direction in DIRECTIONS],
-    "EE2": [(MAIN, P_TO_C)],
-    "EE3": [(MAIN, direction) for direction in DIRECTIONS],
-    "EE4": [(pair, direction) for pair in (MAIN, *HELD_OUT) for direction in DIRECTIONS],
+    "EE1": [(MAIN, direction) for direction in Direction],
+    "EE2": [(MAIN, Direction.P_TO_C)],
+    "EE3": [(MAIN, direction) for direction in Direction],
+    "EE4": [(pair, direction) for pair in (MAIN, *HELD_OUT) for direction in Direction],
 }
 PREDICTION_IDS = tuple(_PATCHES_READ)
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from mesa_ray.interpret.pair import LONG_DIRECTIONS
+from mesa_ray.interpret.pair import Direction
 
-_SHORT = {long: short for short, long in LONG_DIRECTIONS.items()}
+_SHORT = {long: short for short, long in ((d.value, d.long_name) for d in Direction)}
 
 
 def success_summary(episodes: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from mesa_ray.evaluation.episodes import Episodes
-from mesa_ray.evaluation.runner import ORACLE, run_episodes
+from mesa_ray.evaluation.runner import ORACLE, Episodes, run_episodes
 from mesa_ray.policy.network import Policy, PolicyStack, hidden_layer
+from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
 
 FOLDS = 4
@@ -26,11 +26,12 @@ class Stimuli(NamedTuple):
 
 @cache
 def stimuli() -> Stimuli:
-    episodes = Episodes.of_seeds(SLATE)
-    outcome = run_episodes(ORACLE, episodes, ["observation"])
+    episodes = Episodes.of_seeds(DEFAULT_WORLD, SLATE)
+    outcome = run_episodes(ORACLE, episodes, record=["observation"])
     played = outcome.played[:, 0]
     observation, episode = outcome.traces["observation"][:, 0][played], played.nonzero()[:, 1]
-    return Stimuli(observation.numpy(), (episodes.goal.T[episode] - observation[:, :2]).numpy(), episode.numpy())
+    goal_offset = episodes.start.goal.T[episode] - observation[:, :2]
+    return Stimuli(observation.numpy(), goal_offset.numpy(), episode.numpy())
 
 
 def activations(policy: Policy) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import Subject
 from mesa_ray.cli.signs import say_verdicts
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import DIRECTIONS
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.interpret.tables import patch_table
 from mesa_ray.output import say
 from mesa_ray.stages.ablation_files import axis_t_files, battery_files, provenance, within
@@ -64,7 +64,7 @@ def _ablate(a: Namespace, wanted: list[str]) -> None:
         for command in _COMMANDS:
             if (earlier := results.record(f"command/{command}")) and earlier.inputs == inputs:
                 wanted = sorted({*wanted, *earlier.about["subspaces"]})
-                directions = tuple(d for d in DIRECTIONS if d in (*directions, *earlier.about["directions"]))
+                directions = tuple(d for d in Direction if d in (*directions, *earlier.about["directions"]))
         shards = {
             name: battery_shards(source, subspace_of(basis, name), seeds, "zero", directions)
             for name in (*wanted, NO_PATCH)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
-from mesa_ray.interpret.pair import DIRECTIONS, Pair, check_roles
+from mesa_ray.interpret.pair import Direction, Pair, check_roles
 from mesa_ray.output import say
 from mesa_ray.policy.bundled import NOTICE, PAIRS, bundled_policy
 from mesa_ray.policy.files import load_policy
@@ -45,7 +45,7 @@ class Subject:
 
     @classmethod
     def of(cls, a: Namespace, device: str = "cpu") -> "Subject":
-        files, directions = (a.protected, a.collapsed), DIRECTIONS if a.direction == "both" else (a.direction,)
+        files, directions = (a.protected, a.collapsed), tuple(Direction) if a.direction == "both" else (a.direction,)
         if a.pair and any(files):
             raise UserError("--pair does not go with --protected or --collapsed; allowed: a bundled pair, or two files")
         if a.pair:

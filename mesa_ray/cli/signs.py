@@ -9,7 +9,7 @@ from mesa_ray.analysis.axis_u import HELD_OUT, MAIN, THRESHOLD
 from mesa_ray.analysis.support import rules
 from mesa_ray.cli.outputs import Summary, check_only_adds
 from mesa_ray.errors import UserError
-from mesa_ray.interpret.pair import DIRECTIONS, LONG_DIRECTIONS
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.output import say
 from mesa_ray.policy.bundled import NOTICE
 from mesa_ray.report.text import percent
@@ -56,9 +56,9 @@ def axis_u(a: Namespace) -> None:
     for name, costs in by_pair.items():
         if costs.width != widest.width:
             raise UserError(f"{paths[name]}: has {costs.width} neurons; allowed: {widest.width}, as {paths[first]} has")
-        for direction in set(DIRECTIONS) - set(costs.by_direction):
+        for direction in set(Direction) - set(costs.by_direction):
             say(
-                f"{paths[name]}: has no rows with direction {LONG_DIRECTIONS[direction]}, so what needs them is "
+                f"{paths[name]}: has no rows with direction {Direction(direction).long_name}, so what needs them is "
                 "not_evaluable."
             )
         if costs.seeds != widest.seeds:

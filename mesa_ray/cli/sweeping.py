@@ -12,7 +12,7 @@ from mesa_ray.cli.pairs import Subject, bundled_pair
 from mesa_ray.errors import UserError
 from mesa_ray.interpret import tables as experiments
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import DIRECTIONS, Pair, check_comparable, choose_episodes
+from mesa_ray.interpret.pair import Direction, Pair, check_comparable, choose_episodes
 from mesa_ray.output import say
 from mesa_ray.policy.files import load_policy
 from mesa_ray.stages.ablation_files import summarised
@@ -32,7 +32,7 @@ def _device(a: Namespace) -> str:
 
 def _aspects(summary: Summary) -> dict[str, Any]:
     flags = summary["flags"]
-    directions = DIRECTIONS if flags["direction"] == "both" else [flags["direction"]]
+    directions = tuple(Direction) if flags["direction"] == "both" else [flags["direction"]]
     return {
         **pair_aspects(summary),
         **{f"--{name.replace('_', '-')}": flags.get(name) for name in ("min_gap", "seeds", "layer", "basis")},

@@ -19,6 +19,7 @@ from mesa_ray.study.session import open_results
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import compiling_pays
 from mesa_ray.training.variants import variant_objective
+from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
 
 
@@ -75,7 +76,7 @@ def train(a: Namespace) -> None:
     assert record
     if record.about["failure"]:
         raise UserError(f"{run.slug}: {record.about['failure']}; try a lower --lr")
-    scores = slate_scores(PolicyStack.of([PolicySource.of_record(record.about).load(results)]))
+    scores = slate_scores(PolicyStack.of([PolicySource.of_record(record.about).load(results)]), DEFAULT_WORLD)
     rate, pref = scores["success_rate"].item(), scores["old_basin_pref"].item()
     say(
         f"{run.slug} (λ {run.objective.mix:g}): success {rate * len(SLATE):.0f}/{len(SLATE)}, old_basin_pref {pref:.3f}"

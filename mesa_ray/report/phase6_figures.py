@@ -11,7 +11,7 @@ from matplotlib.patches import Circle
 
 from mesa_ray.analysis.axis_u import THRESHOLD
 from mesa_ray.analysis.controls import PC_SUBSPACES
-from mesa_ray.interpret.pair import C_TO_P, DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.report.drawing import BLUE, DIRECTION_STYLE, GREEN, GREY, ORANGE, VERMILION, Plot, heat_map, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.store.names import AXIS_T, AXIS_U, CONTROLS
@@ -91,7 +91,7 @@ def cost_maps(f: Findings) -> Figure:
     costs = f.control("excess-costs")
     costs = costs[(costs.pair == "cliff") & costs.subspace.isin(list(PC_SUBSPACES))]
     figure, axes = panels(4, 2.5)
-    for direction, raw_panel, excess_panel in zip(DIRECTIONS, axes[:2], axes[2:]):
+    for direction, raw_panel, excess_panel in zip(Direction, axes[:2], axes[2:]):
         own = costs[costs.direction == direction].pivot(index="subspace", columns="neuron_idx")
         unpatched = own.mean_no_patch_cost.to_numpy(float)[0]
         raw, order = (
@@ -122,7 +122,7 @@ def overlaps(f: Findings) -> Figure:
     can_split = len(f.case["seeds"]) > 1
     figure, axes = panels(4 if can_split else 2, 3.1)
     pairs = f.control("pc-overlaps").query("pair == 'cliff' and measure == 'zero'")
-    for column, direction in enumerate(DIRECTIONS):
+    for column, direction in enumerate(tuple(Direction)):
         own = pairs[pairs.direction == direction]
         pcs = f.rankings()[f.rankings().direction == direction].set_index("subspace").loc[list(PC_SUBSPACES)]
         shared = np.vstack([_pc_matrix(own, "jaccard", np.nan), pcs.overlap_no_patch, pcs.chance])
@@ -141,13 +141,16 @@ def signed_effects(f: Findings) -> Figure:
     pairs = list(f.table(f"{AXIS_U[THRESHOLD]}/signed-neuron-effects").groupby("pair", sort=False))
     figure, axes = panels(len(pairs), 3.4, columns=3)
     for panel, (pair, rows) in zip(axes, pairs):
-        x, y = (rows.mean_ablation_cost[rows.direction == direction].to_numpy() for direction in (P_TO_C, C_TO_P))
+        x, y = (
+            rows.mean_ablation_cost[rows.direction == direction].to_numpy()
+            for direction in (Direction.P_TO_C, Direction.C_TO_P)
+        )
         opposed = (np.minimum(abs(x), abs(y)) >= THRESHOLD) & (x * y < 0)
         for span in (panel.axhspan, panel.axvspan):
             span(-THRESHOLD, THRESHOLD, color=GREY, alpha=0.15, lw=0)
         panel.scatter(x[~opposed], y[~opposed], s=9, color=BLUE, linewidths=0, label="other neurons")
         panel.scatter(x[opposed], y[opposed], s=14, color=VERMILION, marker="^", linewidths=0, label="opposed neurons")
-        panel.set(title=pair, xlabel=f"mean cost in {P_TO_C}", ylabel=f"mean cost in {C_TO_P}")
+        panel.set(title=pair, xlabel=f"mean cost in {Direction.P_TO_C}", ylabel=f"mean cost in {Direction.C_TO_P}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
@@ -155,7 +158,7 @@ def signed_effects(f: Findings) -> Figure:
 def sets(f: Findings) -> Figure:
     rows = f.control("set-ablation")
     figure, axes = panels(4, 2.3, sharey="row")
-    for panel, ((centre, random), direction) in zip(axes, product(_SET_CENTRES.items(), DIRECTIONS)):
+    for panel, ((centre, random), direction) in zip(axes, product(_SET_CENTRES.items(), tuple(Direction))):
         own = rows[(rows.direction == direction) & (rows.set_from == rows.pair)]
         carried = rows[(rows.direction == direction) & (rows.set_from != rows.pair)]
         span = own[f"{random}_q05"], own[f"{random}_q95"]

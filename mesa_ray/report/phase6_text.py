@@ -10,7 +10,7 @@ from mesa_ray.analysis.controls import EXCESS, PC_SUBSPACES, WHOLE_BASIS
 from mesa_ray.analysis.support import WORKING_PATCH
 from mesa_ray.analysis.verdict import NOT_EVALUABLE
 from mesa_ray.interpret.basis import COMPONENTS
-from mesa_ray.interpret.pair import DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.phase5_text import curve_name
 from mesa_ray.report.text import by_direction, counted, listed, number, percent
@@ -172,13 +172,13 @@ def _judged(f: Findings, name: str) -> str:
 def variance_finding(f: Findings) -> str:
     alone, largest = (
         _medians(f.patch_success("single_pc", 1)),
-        f.partition["directions"][P_TO_C]["max_mean_ablation_cost"],
+        f.partition["directions"][Direction.P_TO_C]["max_mean_ablation_cost"],
     )
     place = 1 + sum(cost > largest["1"] for cost in largest.values())
     carried = [direction for direction, success in alone.items() if success >= WORKING_PATCH]
     if carried:
         reading = f"in {listed(carried)} the largest component does carry the behaviour"
-    elif len(_failing_directions(f)) == len(DIRECTIONS):
+    elif len(_failing_directions(f)) == len(Direction):
         reading = "the five together do not patch either, so this says nothing of variance and mechanism"
     else:
         reading = "variance does not stand for mechanism here"
@@ -192,13 +192,13 @@ def variance_finding(f: Findings) -> str:
 def additivity_finding(f: Findings) -> str:
     summed = f.patch_success("single_pc").groupby("direction", sort=False).mean_patch_success.sum()
     whole = f.patch_success("first_k", COMPONENTS).set_index("direction").mean_patch_success
-    apart = [direction for direction in DIRECTIONS if abs(whole[direction] - summed[direction]) > 0.1]
+    apart = [direction for direction in Direction if abs(whole[direction] - summed[direction]) > 0.1]
     reading = (
         f"In {listed(apart)} they differ by more than 0.1, so no PC can be given a share of the effect"
         if apart
         else "They agree within 0.1, so here the effects are close to additive"
     )
-    if len(_failing_directions(f)) == len(DIRECTIONS):
+    if len(_failing_directions(f)) == len(Direction):
         reading = "The patch does not work on this pair, so there is no effect to share out"
     return (
         f"The five single-PC mean successes sum to {by_direction(summed)}; the five patched together give "
@@ -242,12 +242,12 @@ def left_out(f: Findings) -> str:
 def union_sentence(f: Findings) -> str:
     figures, size = f.partition["directions"], f.partition["top_size"]
     unions, cores = (
-        [figures[d][name] for d in DIRECTIONS] for name in (f"unique_top{size}_neuron_count", "shared_core_count")
+        [figures[d][name] for d in Direction] for name in (f"unique_top{size}_neuron_count", "shared_core_count")
     )
     return (
-        f"In {listed(DIRECTIONS)}, the five top sets cover {listed(unions)} neurons, and {listed(cores)} stand in "
+        f"In {listed(Direction)}, the five top sets cover {listed(unions)} neurons, and {listed(cores)} stand in "
         "three or more. The largest overlap of two PCs is "
-        f"{listed(number(figures[d]['max_offdiag_jaccard']) for d in DIRECTIONS)}."
+        f"{listed(number(figures[d]['max_offdiag_jaccard']) for d in Direction)}."
     )
 
 

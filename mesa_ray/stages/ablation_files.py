@@ -10,7 +10,7 @@ from mesa_ray.analysis.axis_t import axis_t_reports
 from mesa_ray.analysis.axis_u import axis_u_reports
 from mesa_ray.analysis.costs import Costs, aggregate, top_size
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import C_TO_P, LONG_DIRECTIONS, P_TO_C
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.policy.bundled import NOTICE
 from mesa_ray.stages.workbench import PairSource
 from mesa_ray.store.formats import Files, json_bytes, table_files
@@ -18,7 +18,7 @@ from mesa_ray.store.results import FORMAT_VERSION
 from mesa_ray.worlds.seeds import SLATE
 
 BUNDLED_README = "ABOUT-THESE-POLICIES.txt"
-_FILE_DIRECTIONS = {P_TO_C: "pc", C_TO_P: "cp"}
+_FILE_DIRECTIONS: dict[str, str] = {Direction.P_TO_C: "pc", Direction.C_TO_P: "cp"}
 
 Provenance = dict[str, Any]
 
@@ -57,7 +57,7 @@ def battery_files(table: pd.DataFrame, about: Provenance) -> Files:
     costs, neurons = Costs.of(table), aggregate(table)
     tables, size = {"ablation-table": table, "ablation-aggregate": neurons}, top_size(costs.width)
     for direction in costs.by_direction:
-        top = neurons[neurons.direction == LONG_DIRECTIONS[direction]].head(size)
+        top = neurons[neurons.direction == Direction(direction).long_name].head(size)
         tables[f"critical-top-{size}-{_FILE_DIRECTIONS[direction]}"] = top.assign(rank=range(1, size + 1))[
             ["rank", *top]
         ]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mesa_ray.analysis.controls import NO_PATCH, PC_SUBSPACES
 from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import DIRECTIONS
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.interpret.tables import ablation_tables
 from mesa_ray.stages.shards import shard_file
 from mesa_ray.stages.workbench import PairSource, Workbench
@@ -44,7 +44,11 @@ class Shard:
 
 
 def battery_shards(
-    pair: PairSource, subspace: Basis, seeds: Sequence[int], fill: str = "zero", directions: Sequence[str] = DIRECTIONS
+    pair: PairSource,
+    subspace: Basis,
+    seeds: Sequence[int],
+    fill: str = "zero",
+    directions: Sequence[str] = tuple(Direction),
 ) -> list[Shard]:
     blocks = [tuple(seeds[start : start + EPISODES_PER_SHARD]) for start in range(0, len(seeds), EPISODES_PER_SHARD)]
     columns = Basis(subspace.Q, subspace.layer)

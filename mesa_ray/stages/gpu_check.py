@@ -8,7 +8,7 @@ import torch
 
 from mesa_ray.errors import UserError, first_line
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import P_TO_C, Pair
+from mesa_ray.interpret.pair import Direction, Pair
 from mesa_ray.interpret.patch import NO_NEURON, run_patched
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
@@ -86,7 +86,7 @@ def prove_patching(device: str) -> float:
     """Gives the difference from the CPU that nine episodes in ten stay under. A few may end a step apart."""
     policies = [bundled_policy(name) for name in PAIRS["cliff"]]
     on_cpu = Pair(*policies)
-    work = P_TO_C, on_cpu.episodes(4), [Basis.of(on_cpu)], np.arange(NO_NEURON, 15)[:, None]
+    work = Direction.P_TO_C, on_cpu.episodes(4), [Basis.of(on_cpu)], np.arange(NO_NEURON, 15)[:, None]
     try:
         found = run_patched(Pair(*policies, device=device), *work).success
     except RuntimeError as error:

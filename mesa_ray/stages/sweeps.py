@@ -10,7 +10,7 @@ from mesa_ray.analysis.controls import WHOLE_BASIS, Arm
 from mesa_ray.analysis.costs import Costs, ranking, top_size
 from mesa_ray.interpret import tables as experiments
 from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import DIRECTIONS, Pair
+from mesa_ray.interpret.pair import Direction, Pair
 from mesa_ray.stages.batteries import read_battery
 from mesa_ray.stages.cases import Case, Setup
 from mesa_ray.stages.shards import shard_file
@@ -67,5 +67,5 @@ def sweep_jobs(setup: Setup) -> list[SweepJob]:
     if setup.problem:
         return []
     case = setup.case
-    jobs = [SweepJob(case, kind, role, d) for role in case.pairs for kind in (SETS, RANKS, LAYERS) for d in DIRECTIONS]
-    return [SweepJob(case, PATHS, MAIN, DIRECTIONS[0]), *jobs]
+    jobs = [SweepJob(case, kind, role, d) for role in case.pairs for kind in (SETS, RANKS, LAYERS) for d in Direction]
+    return [SweepJob(case, PATHS, MAIN, Direction.P_TO_C), *jobs]

@@ -22,6 +22,7 @@ from mesa_ray.training.learners import Learners
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.sizing import operations
 from mesa_ray.training.variants import family
+from mesa_ray.worlds.shadow_field.world import ShadowField
 
 CHECKPOINT_SECONDS = 20.0
 CHECKPOINT_SHARE = 1 / 30  # the most of a stack's time that its checkpoints may take
@@ -117,7 +118,8 @@ class StackTraining:
         progress = Progress(trainer.updates_done, done, notices=list(trainer.acceleration.notices))
         trainer.acceleration.notices.clear()
         if on_curve:
-            figures = slate_scores(trainer.learners.actors(), self._settings.basin_position) | trainer.diagnostics()
+            world = ShadowField(basin_position=self._settings.basin_position)
+            figures = slate_scores(trainer.learners.actors(), world) | trainer.diagnostics()
             progress.metrics = {name: values.tolist() for name, values in figures.items()}
             self._history.append({"update": trainer.updates_done, "metrics": progress.metrics})
         if done:
