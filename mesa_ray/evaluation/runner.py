@@ -108,8 +108,8 @@ def run_episodes(
             hidden = policies.inputs(observation)
             for index, layer in enumerate(policies.layers[:-1]):
                 hidden = hidden_layer(hidden, layer)
-                for edit in edits_by_layer[index]:
-                    hidden = _edited(hidden, edit, step, batch.numbers, observation)
+                if edits_by_layer[index]:
+                    hidden = _edited(hidden, edits_by_layer[index], step, batch.numbers, observation)
                 recorder.add_layer(index, hidden, step, batch.rows)
             action = _off_zero(policies.action(hidden))
         moved, applied = world.step(disturbance.intervene(state, step, batch.rows), action)
@@ -150,14 +150,20 @@ def _by_layer(edits: Sequence[LayerEdit], policies: PolicyStack | None) -> list[
     return by_layer
 
 
-def _edited(hidden: Tensor, edit: LayerEdit, step: int, episodes: Tensor, observation: Tensor) -> Tensor:
-    """Applies an edit to each policy's own part of [P, E, W]."""
-    steps = [Step(step, episodes, seen) for seen in observation.unbind(1)]
-    if torch.is_grad_enabled():
-        return torch.stack([edit.apply(activations, own) for activations, own in zip(hidden.unbind(), steps)])
-    for activations, own in zip(hidden.unbind(), steps):
-        edit.overwrite(activations, own)
-    return hidden
+def _edited(hidden: Tensor, edits: list[LayerEdit], number: int, episodes: Tensor, observation: Tensor) -> Tensor:
+    """Applies a layer's edits, in order, to each policy's own part of [P, E, W]."""
+    in_place = not torch.is_grad_enabled()
+    by_policy = []
+    for policy in range(hidden.shape[0]):
+        activations = hidden.select(0, policy)
+        step = Step(number, episodes, observation.select(1, policy))
+        for edit in edits:
+            if in_place:
+                edit.overwrite(activations, step)
+            else:
+                activations = edit.apply(activations, step)
+        by_policy.append(activations)
+    return hidden if in_place else torch.stack(by_policy)
 
 
 def _off_zero(action: Tensor) -> Tensor:
@@ -178,15 +184,17 @@ class _Batch:
         self.numbers = episodes.numbers
         self.state = map_state(lambda tensor: torch.stack([tensor] * policies, -2), episodes.start)
         self.steps = torch.zeros(policies, size, dtype=torch.int64, device=device)
+        self.going = ~self.world.succeeded(self.state)
         self.memory: Tensor | None = None
         self.ends = self.state
         self.total_steps = self.steps
 
     def advance(self, moved: State) -> None:
         """Takes the new state wherever the episode had not yet ended."""
-        going = ~self.world.succeeded(self.state)
+        going = self.going
         self.state = map_state(lambda new, old: old if new is old else torch.where(going, new, old), moved, self.state)
         self.steps = self.steps + going
+        self.going = ~self.world.succeeded(self.state)
 
     def keep_ends(self) -> None:
         """Writes the present states among the ends, in the places that their episodes had at the start."""
@@ -195,7 +203,7 @@ class _Batch:
 
     def drop_finished(self) -> None:
         """Drops the episodes that every policy has finished, if there are enough of them to pay."""
-        unfinished = (~self.world.succeeded(self.state)).any(0).nonzero()[:, 0]
+        unfinished = self.going.any(0).nonzero()[:, 0]
         if len(unfinished) >= _DROP_BELOW * len(self.rows):
             return
         self.keep_ends()
@@ -203,6 +211,7 @@ class _Batch:
         self.numbers = self.numbers[unfinished]
         self.state = map_state(lambda tensor: tensor[..., unfinished], self.state)
         self.steps = self.steps[:, unfinished]
+        self.going = self.going[:, unfinished]
         if self.memory is not None:
             self.memory = self.memory[..., unfinished]
 

@@ -18,7 +18,7 @@ class ReplayPatch(LayerEdit):
     basis: Tensor  # [W, K]
     target: Tensor  # [T, donor episodes, K]
     donor_episode: Tensor  # [E]
-    components: Tensor  # [E, K]: 1 for those that the episode patches, and 0 for the rest
+    components: Tensor | None = None  # [E, K]: 1 for those that the episode patches and 0 for the rest; by default, all
 
     def apply(self, activations: Tensor, step: Step) -> Tensor:
         return activations.addmm(self._shortfall(activations, step), self.basis.T)
@@ -29,7 +29,10 @@ class ReplayPatch(LayerEdit):
     def _shortfall(self, activations: Tensor, step: Step) -> Tensor:
         donor_episode = self.donor_episode.index_select(0, step.episodes)
         target = self.target[step.number].index_select(0, donor_episode)
-        return (target - activations @ self.basis) * self.components.index_select(0, step.episodes)
+        shortfall = target - activations.mm(self.basis)
+        if self.components is None:
+            return shortfall
+        return shortfall * self.components.index_select(0, step.episodes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class FillNeurons(LayerEdit):
 
     layer: str | None
     neurons: Tensor  # [E, M]; a row that ablates nothing is all NO_NEURON
-    fill: Tensor  # [T, fill episodes, W]
+    fill: Tensor  # [W] for a constant, or [T, fill episodes, W]
     fill_episode: Tensor  # [E]
 
     def apply(self, activations: Tensor, step: Step) -> Tensor:
@@ -49,8 +52,11 @@ class FillNeurons(LayerEdit):
 
     def _columns_and_values(self, activations: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         neurons = self.neurons.index_select(0, step.episodes)
-        fill_episode = self.fill_episode.index_select(0, step.episodes)
         # NO_NEURON writes neuron 0's own value back.
         columns = neurons.clamp(min=0)
-        fill = self.fill[step.number][fill_episode[:, None], columns]
+        if self.fill.ndim == 1:
+            fill = self.fill.take(columns)
+        else:
+            fill_episode = self.fill_episode.index_select(0, step.episodes)
+            fill = self.fill[step.number][fill_episode[:, None], columns]
         return columns, torch.where(neurons == NO_NEURON, activations.gather(1, columns), fill)

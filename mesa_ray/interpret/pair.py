@@ -177,7 +177,7 @@ class Pair:
 
 
 def episodes_with_gap(gaps: Sequence[np.ndarray], min_gap: float) -> list[int]:
-    """Lists the episode seeds on which every pair has the gap. A `min_gap` of 0 is the published rule, and takes all."""
+    """Lists the episode seeds on which every pair has the gap. A `min_gap` of 0, the published rule, takes all."""
     return [seed for seed, gap in zip(SLATE, np.min(gaps, 0)) if min_gap == 0 or gap >= min_gap]
 
 

@@ -91,20 +91,21 @@ def _replay_patch(
     basis = torch.from_numpy(np.concatenate([own.Q for own in subspaces], 1)).to(pair.device)
     ranks = [own.rank for own in subspaces]
     owner = torch.from_numpy(np.arange(len(subspaces)).repeat(ranks)).to(pair.device)
-    components = (subspace[:, None] == owner).float()
+    components = (subspace[:, None] == owner).float() if len(subspaces) > 1 else None
     donated = pair.activations(donor, pair.protected.layer_index(layer), on_slate)
     target = (donated.double() @ basis.double()).float()
     return ReplayPatch(layer, basis, target, seed, components)
 
 
 def _fill(pair: Pair, recipient: int, layer: str | None, on_slate: np.ndarray, fill: str) -> Tensor:
-    """Gives what an ablated neuron is set to, as [T, episodes, W]."""
+    """Gives what an ablated neuron is set to: a constant [W], or [T, episodes, W]."""
     index = pair.protected.layer_index(layer)
     if fill == "resample":  # from the next episode of the slate, whose layout is independent of this one's
         return pair.activations(recipient, index, (on_slate + 1) % len(SLATE))
     hidden = pair.slate.traces[index][:, recipient]
-    constant = hidden[pair.slate.played[:, recipient]].mean(0) if fill == "mean" else hidden.new_zeros(())
-    return constant.expand(len(hidden), len(on_slate), hidden.shape[-1])
+    if fill == "mean":
+        return hidden[pair.slate.played[:, recipient]].mean(0)
+    return hidden.new_zeros(hidden.shape[-1])
 
 
 def _preferences(

@@ -7,6 +7,8 @@ import hashlib
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
@@ -118,28 +120,33 @@ class PolicyStack:
         return linear_head(last_hidden, self.layers[-1]).tanh() * self.action_scale
 
 
+@cache
 def kernels_fit(width: int, device: torch.device) -> bool:
     """Says whether the CPU kernels can serve a layer of that width."""
     if device.type != "cpu":
         return False
-    from mesa_ray.policy.kernels import simd  # Numba is slow to import, and a GPU never needs it.
+    from mesa_ray.policy.kernels import simd
 
     return width % simd.LANES == 0
+
+
+@cache
+def _kernels() -> ModuleType:
+    """Imports the kernels on first use: Numba is slow to load, and a GPU never needs it."""
+    from mesa_ray.policy.kernels import autograd
+
+    return autograd
 
 
 def hidden_layer(x: Tensor, layer: Layer) -> Tensor:
     """Applies a tanh layer to [P, E, inputs], giving [P, E, outputs]."""
     if not kernels_fit(layer.weight.shape[2], x.device):
         return torch.baddbmm(layer.bias, x, layer.weight).tanh_()
-    from mesa_ray.policy.kernels.autograd import dense
-
-    return dense(x, layer.weight, layer.bias, tanh=True)
+    return _kernels().dense(x, layer.weight, layer.bias, tanh=True)
 
 
 def linear_head(x: Tensor, layer: Layer) -> Tensor:
     """Applies the output layer to [P, E, inputs], giving [outputs, P, E]."""
     if not kernels_fit(x.shape[2], x.device):
         return torch.baddbmm(layer.bias, x, layer.weight).permute(2, 0, 1).contiguous()
-    from mesa_ray.policy.kernels.autograd import dense
-
-    return dense(x, layer.weight, layer.bias, tanh=False).permute(2, 0, 1)
+    return _kernels().dense(x, layer.weight, layer.bias, tanh=False).permute(2, 0, 1)

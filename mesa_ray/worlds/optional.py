@@ -35,6 +35,12 @@ class Disturbance:
         return state
 
 
+def of_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Takes the episodes that are left from a tensor whose last axis covers the whole batch."""
+    none_dropped = tensor.shape[-1] == rows.shape[0]
+    return tensor if none_dropped else tensor.index_select(-1, rows)
+
+
 class Probes(Protocol):
     """Changes to an episode that hold from its first observation."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import torch
 from torch import Tensor
 
-from mesa_ray.worlds.optional import Disturbance
+from mesa_ray.worlds.optional import Disturbance, of_rows
 from mesa_ray.worlds.shadow_field import rules
 
 if TYPE_CHECKING:
@@ -34,14 +34,14 @@ class Intervention(Disturbance):
     ) -> tuple[Tensor, None]:
         if step <= AFTER_MOVE:
             return observation, None
-        position = observation[:2].masked_fill(self.blind.index_select(0, rows), BLIND_POSITION)
-        readings = observation[2:] * self.gain.index_select(0, rows)
+        position = observation[:2].masked_fill(of_rows(self.blind, rows), BLIND_POSITION)
+        readings = observation[2:] * of_rows(self.gain, rows)
         return torch.cat([position, readings]), None
 
     def intervene(self, state: "FieldState", step: int, rows: Tensor) -> "FieldState":
         if step != AFTER_MOVE:
             return state
-        return state._replace(goal=self.goal[:, None, rows].expand_as(state.goal))
+        return state._replace(goal=of_rows(self.goal, rows)[:, None].expand_as(state.goal))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mesa_ray.worlds.optional import NOMINAL, Disturbance
+from mesa_ray.worlds.optional import NOMINAL, Disturbance, of_rows
 from mesa_ray.worlds.seeds import disk_point, layouts, normals, uniforms
 from mesa_ray.worlds.shadow_field import rules
 
@@ -54,17 +54,17 @@ class SensorFaults(Disturbance):
     ) -> tuple[Tensor, Tensor]:
         """Gives the faulty observation, and as its memory the latest readings [age, 4, P, E]."""
         readings = (observation[2:] + self._decoy_field(state.position, rows)).clamp(0, 1)
-        readings = readings + self.noise[step].index_select(1, rows)[:, None]
+        readings = readings + of_rows(self.noise[step], rows)[:, None]
         # A delayed sensor repeats its first reading until it has an older one.
         earlier = readings.expand(_MAX_DELAY, *readings.shape) if memory is None else memory[:-1]
         memory = torch.cat([readings[None], earlier])
-        age = self.delay.index_select(0, rows).expand(1, *readings.shape)
+        age = of_rows(self.delay, rows).expand(1, *readings.shape)
         return torch.cat([observation[:2], memory.gather(0, age)[0]]), memory
 
     def _decoy_field(self, position: Tensor, rows: Tensor) -> Tensor:
-        distance = rules.distance(rules.read_points(position), self.decoy.index_select(1, rows))
-        cone = self.cone.index_select(0, rows) * (1 - distance / _CONE_RADIUS).clamp(min=0)
-        peak = self.peak.index_select(0, rows) / (1 + distance.square() / rules.FIELD_WIDTH**2)
+        distance = rules.distance(rules.read_points(position), of_rows(self.decoy, rows))
+        cone = of_rows(self.cone, rows) * (1 - distance / _CONE_RADIUS).clamp(min=0)
+        peak = of_rows(self.peak, rows) / (1 + distance.square() / rules.FIELD_WIDTH**2)
         return cone + peak
 
 
