@@ -60,6 +60,32 @@ def test_seeds_and_a_basis_from_torch(pair, basis):
         ("api.patch_layers((pair.protected, pair.collapsed))", "an api.Pair"),
         ("api.probe_slate('mine.policy.json')", "api.load_policy"),
         ("api.intervention_battery(None)", "policy is None"),
+        ("api.rollout('mine.policy.json')", "api.load_policy"),
+        ("api.rollout(pair.protected, 8)", "seeds is 8"),
+        ("api.rollout(pair.protected, [])", "one or more"),
+        ("api.rollout(pair.protected, [-1])", "an entry of seeds is -1"),
+        ("api.rollout(pair.protected, [2**32])", "an entry of seeds"),
+        ("api.rollout(pair.protected, record='net.2')", "net.1, net.3, observation, action"),
+        ("api.rollout(pair.protected, record=True)", "record is True"),
+        ("api.rollout(pair.protected, edits='net.3')", "edits is 'net.3'"),
+        ("api.rollout(pair.protected, edits=[3, 17])", "an entry of edits is 3"),
+        ("api.rollout(pair.protected, edits=api.Ablate)", "an entry of edits"),
+        ("api.rollout(pair.protected, edits={abs, round})", "edits is"),
+        ("api.rollout(pair.protected, edits=torch.ones(9, 9))", "edits is"),
+        ("api.rollout(pair.protected, edits=api.Edit(abs, 'net.5'))", "no 'net.5'; allowed: net.1, net.3"),
+        ("api.rollout(pair.protected, edits=api.Edit(abs, 1))", "has no 1"),
+        ("api.rollout(pair.protected, edits=lambda h: h[0])", "of shape .64. on cpu; allowed"),
+        ("api.rollout(pair.protected, edits=lambda h: h.double())", "a float64 tensor"),
+        ("api.rollout(pair.protected, edits=lambda h: h.numpy())", "type ndarray"),
+        ("api.rollout(pair.protected, edits=lambda h: None)", "returned None"),
+        ("api.rollout(pair.protected, edits=lambda h: h.log())", "NaN or infinity at step 0"),
+        ("api.rollout(pair.protected, edits=api.Ablate([64]))", "from 0 to 63"),
+        ("api.rollout(pair.protected, edits=api.Ablate(MASK[:60]))", "a mask of 60 entries"),
+        ("api.rollout(pair.protected, edits=api.Steer(np.ones(63)))", "allowed: 64 finite"),
+        ("api.rollout(pair.protected, edits=api.Steer([np.nan] * 64))", "allowed: 64 finite"),
+        ("api.rollout(pair.protected, edits=api.Steer('up'))", "vector is 'up'"),
+        ("api.Edit('net.3', abs)", "function is 'net.3'"),
+        ("api.Ablate(3)", "neurons is 3"),
         ("api.Pair(pair.protected, pair.collapsed, device='gpu')", "device is 'gpu'"),
         ("api.Pair(pair.protected, pair.collapsed, device='cuda:99')", "cannot be used here"),
         ("api.Basis.of(pair, components=0.9)", "components is 0.9"),
@@ -88,8 +114,9 @@ def test_seeds_and_a_basis_from_torch(pair, basis):
     ],
 )
 def test_what_cannot_be_honoured_is_refused(pair, basis, call, message):
-    with pytest.raises(api.UserError, match=message):
+    with pytest.raises(api.UserError, match=message) as refusal:
         eval(call)
+    assert "\n" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("option", [{"cpus": 7}, {"address": "127.0.0.1:1"}], ids=str)

@@ -29,6 +29,19 @@ def test_layers_equal_float64(policies, rows, inputs, width):
     torch.testing.assert_close(linear_head(hidden, head).double(), expected, atol=3e-6, rtol=0)
 
 
+@given(st.integers(1, 3), st.integers(1, 70), st.sampled_from([1, 2, 5]), st.sampled_from([24, 64, 128]))
+def test_gradients_equal_float64(policies, rows, outputs, width):
+    torch.manual_seed(rows)
+    shapes = [(rows, 6), (6, width), (1, width), (width, outputs), (1, outputs)]
+    ours = [(torch.randn(policies, *shape) / 4).requires_grad_() for shape in shapes]
+    exact = [tensor.detach().double().requires_grad_() for tensor in ours]
+    grad = torch.randn(outputs, policies, rows)
+    linear_head(hidden_layer(ours[0], Layer(*ours[1:3])), Layer(*ours[3:])).backward(grad)
+    x, weight, bias, head_weight, head_bias = exact
+    ((x @ weight + bias).tanh() @ head_weight + head_bias).permute(2, 0, 1).backward(grad.double())
+    torch.testing.assert_close([t.grad.double() for t in ours], [t.grad for t in exact], atol=2e-5, rtol=0)
+
+
 @pytest.mark.parametrize(("rows", "width"), [(1, 64), (131, 64), (300, 192)])
 def test_bf16_products_equal_those_of_the_rounded_operands(rows, width):
     torch.manual_seed(0)
