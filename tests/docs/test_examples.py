@@ -40,6 +40,8 @@ def users_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("block", blocks("python"))
 def test_python(block, ray_session, capsys, tmp_path):
     exec(block, names := {})
+    if "assert " in block:  # It checks itself.
+        return
     if "api.patch" in block:
         assert "protected_to_collapsed    0.94" in capsys.readouterr().out
     elif "run_study" in block:
