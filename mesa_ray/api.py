@@ -16,7 +16,7 @@ from mesa_ray.evaluation.probes import probe_trials
 from mesa_ray.evaluation.rollout import Rollout
 from mesa_ray.interpret import tables
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import Pair, check_policy, check_roles, check_some_gap, named_directions
+from mesa_ray.interpret.pair import Pair, check_pair, check_policy, check_roles, check_some_gap, named_directions
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import load_policy
@@ -54,8 +54,7 @@ def intervention_battery(policy: Policy, edits: Edits = ()) -> pd.DataFrame:
 
 def _episodes(pair: Pair, seeds: Seeds, count: int | None = None) -> list[int]:
     """Settles the episode seeds. Refuses a pair that cannot be explained, and a GPU that cannot be trusted."""
-    if not isinstance(pair, Pair):
-        raise arguments.refusal("pair", pair, "an api.Pair")
+    check_pair(pair)
     if pair.device != "cpu":
         from mesa_ray.stages.gpu_check import prove_patching
 
@@ -69,6 +68,8 @@ def _episodes(pair: Pair, seeds: Seeds, count: int | None = None) -> list[int]:
 
 
 def _fitted(basis: Basis, pair: Pair) -> Basis:
+    """Settles the basis's layer. Refuses one that the pair may not be patched in."""
+    check_pair(pair)
     if not isinstance(basis, Basis):
         raise arguments.refusal("basis", basis, "an api.Basis, such as api.Basis(Q, layer)")
     return basis.fitted_to(pair)
@@ -77,8 +78,8 @@ def _fitted(basis: Basis, pair: Pair) -> Basis:
 @standard_modes()
 def patch(pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = "both") -> pd.DataFrame:
     """Measures the patch's success on each episode; by default, on every one with a gap."""
-    seeds = _episodes(pair, seeds)
     basis = _fitted(basis, pair)
+    seeds = _episodes(pair, seeds)
     parts = [tables.patch_table(pair, direction, seeds, basis) for direction in named_directions(directions)]
     return pd.concat(parts, ignore_index=True)
 
@@ -99,8 +100,8 @@ def ablate(
 
     `fill` is `zero`, `mean` or `resample`. `basis.pcs()` gives the no-patch control.
     """
-    seeds = _episodes(pair, seeds, 8)
     basis = _fitted(basis, pair)
+    seeds = _episodes(pair, seeds, 8)
     parts = [tables.ablation_tables(pair, d, seeds, [basis], fill)[0] for d in named_directions(directions)]
     return pd.concat(parts, ignore_index=True)
 
@@ -118,8 +119,8 @@ def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: st
 
     A set is neuron numbers, or a boolean mask over the layer.
     """
-    seeds = _episodes(pair, seeds)
     basis = _fitted(basis, pair)
+    seeds = _episodes(pair, seeds)
     if not isinstance(sets, Mapping) or not sets or tables.RANDOM in sets:
         raise arguments.refusal("sets", sets, f"one or more sets by name, none called {tables.RANDOM!r}")
     neurons = {name: arguments.neuron_set(f"sets[{name!r}]", own, len(basis.Q)) for name, own in sets.items()}

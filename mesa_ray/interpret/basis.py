@@ -10,7 +10,7 @@ import torch
 
 from mesa_ray import arguments
 from mesa_ray.errors import UserError
-from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair, common_start, hidden_weights
+from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair, check_pair, common_start, hidden_weights
 from mesa_ray.numerics import standard_modes
 from mesa_ray.store.inputs import check_unpacked_size
 from mesa_ray.worlds.default import DEFAULT_WORLD
@@ -45,8 +45,7 @@ class Basis:
         from sklearn.decomposition import PCA
         from threadpoolctl import threadpool_limits
 
-        if not isinstance(pair, Pair):
-            raise arguments.refusal("pair", pair, "an api.Pair")
+        check_pair(pair)
         index = pair.protected.layer_index(layer)
         components = arguments.whole_number("components", components, 1, pair.protected.widths[index])
         hidden = pair.slate.traces[index]

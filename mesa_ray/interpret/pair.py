@@ -176,6 +176,12 @@ class Pair:
         return choose_episodes({self.name: self.gaps}, count, min_gap)
 
 
+def check_pair(pair: Any) -> None:
+    """Refuses an argument that is no pair."""
+    if not isinstance(pair, Pair):
+        raise arguments.refusal("pair", pair, "an api.Pair")
+
+
 def episodes_with_gap(gaps: Sequence[np.ndarray], min_gap: float) -> list[int]:
     """Lists the episode seeds on which every pair has the gap. A `min_gap` of 0, the published rule, takes all."""
     return [seed for seed, gap in zip(SLATE, np.min(gaps, 0)) if min_gap == 0 or gap >= min_gap]
