@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from mesa_ray import arguments
-from mesa_ray.analysis import costs
+from mesa_ray.stats import costs
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation import rollout as rollouts
 from mesa_ray.evaluation.edits import Ablate, Edit, Edits, Steer, StepEdit
@@ -56,7 +56,7 @@ def _episodes(pair: Pair, seeds: Seeds, count: int | None = None) -> list[int]:
     """Settles the episode seeds. Refuses a pair that cannot be explained, and a GPU that cannot be trusted."""
     check_pair(pair)
     if pair.device != "cpu":
-        from mesa_ray.stages.gpu_check import prove_patching
+        from mesa_ray.pipeline.gpu_check import prove_patching
 
         prove_patching(pair.device)
     if seeds is None:

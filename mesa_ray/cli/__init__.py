@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from types import FrameType
 
-from mesa_ray.cli.arguments import build_parser
+from mesa_ray.cli.flags import build_parser
 from mesa_ray.environment import arithmetic_settings, environment
 from mesa_ray.errors import OutputClosed, UserError
 
@@ -43,15 +43,16 @@ def _stoppable(received: list[int]) -> Iterator[None]:
 
 def _run(argv: Sequence[str] | None) -> None:
     try:
-        arguments = build_parser().parse_args(argv)
+        flags = build_parser().parse_args(argv)
     finally:
         sys.stdout.flush()  # After --help, a closed pipe would otherwise show only as Python exits.
     # Imported only now, so that --help and a wrong flag need not wait for torch.
     from mesa_ray.numerics import standard_modes
+    from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 
-    module, function = arguments.handler.split(".")
-    with standard_modes():
-        getattr(import_module(f"{__name__}.{module}"), function)(arguments)
+    module, function = flags.handler.split(".")
+    with standard_modes(), plugin_faults_explained():
+        getattr(import_module(f"{__name__}.{module}"), function)(flags)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

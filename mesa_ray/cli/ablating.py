@@ -1,34 +1,54 @@
 """`zero-ablation` and `axis-t-per-pc-zero-ablation`, on Ray actors. Both run the no-patch control too."""
 
-import json
 from argparse import Namespace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
-from mesa_ray.analysis.axis_u import MAIN
-from mesa_ray.analysis.controls import NO_PATCH, PC_SUBSPACES, WHOLE_BASIS, Arm, Batteries
-from mesa_ray.analysis.costs import Costs
-from mesa_ray.analysis.support import WORKING_PATCH
+import pandas as pd
+
+from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
-from mesa_ray.cli.pairs import Subject
+from mesa_ray.cli.pairs import GivenPair, directions_of
 from mesa_ray.cli.signs import say_verdicts
+from mesa_ray.experiments.neuron_ablation.experiment import NeuronAblation
+from mesa_ray.experiments.neuron_ablation.folder import ABLATION_SUMMARY, ablation_contents, provenance
+from mesa_ray.experiments.neuron_ablation.jobs import (
+    NO_PATCH,
+    PC_SUBSPACES,
+    WHOLE_BASIS,
+    AblationKey,
+    ablation_jobs,
+    read_ablation,
+    subspace_of,
+)
+from mesa_ray.experiments.neuron_ablation.rankings import EXCESS_COSTS, RANKINGS, Ablations
+from mesa_ray.experiments.patch_success import WORKING_PATCH
+from mesa_ray.experiments.published.axis_t import axis_t_contents, pc_overlaps
+from mesa_ray.experiments.published.axis_t_outputs import PARTITION, PC_OVERLAPS
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.interpret.tables import patch_table
 from mesa_ray.output import say
-from mesa_ray.stages.ablation_files import axis_t_files, battery_files, provenance, within
-from mesa_ray.stages.batteries import battery_shards, read_battery, subspace_of
-from mesa_ray.stages.cases import contrasting_episodes
-from mesa_ray.store.formats import table_files
-from mesa_ray.store.results import fingerprint
-from mesa_ray.study.session import Hardware, open_results, session
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.pairs import contrasting_episodes
+from mesa_ray.stats.costs import Costs
+from mesa_ray.store.formats import Json, plain
+from mesa_ray.store.outputs import Contents, Output, as_files, rows_with
+from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.study.hardware import Hardware
+from mesa_ray.study.session import Task, open_results, ray_session
 from mesa_ray.study.terminal import show
 
-_AXIS_T_SUMMARY = "reports/pc-partition-summary.json"
 # Both write `controls/` and the basis, so in one folder they are one experiment.
-_COMMANDS = {"zero-ablation": "summary.json", "axis-t-per-pc-zero-ablation": _AXIS_T_SUMMARY}
+_SUMMARIES = {"zero-ablation": ABLATION_SUMMARY, "axis-t-per-pc-zero-ablation": PARTITION}
 
 
-def _aspects(summary: Summary) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Scope:
+    subspaces: list[str]
+    directions: list[Direction]
+
+
+def _aspects(summary: Summary) -> Json:
     return pair_aspects(summary) | {
         "layer": summary.get("layer"),
         "basis": summary.get("basis", {}).get("sha256"),
@@ -36,64 +56,84 @@ def _aspects(summary: Summary) -> dict[str, Any]:
     }
 
 
-def _say_whether_it_patches(subject: Subject, basis: Basis, seeds: list[int], directions: tuple[str, ...]) -> None:
-    for direction in directions:
-        success = patch_table(subject.pair, direction, seeds, basis).patch_success.median()
+def _with_earlier_runs(results: Results, inputs: str, scope: _Scope) -> _Scope:
+    """The tables go on covering what the folder has of this experiment."""
+    for command in _SUMMARIES:
+        record = results.record(f"command/{command}")
+        if record and record.inputs == inputs:
+            earlier = _Scope(**record.about)
+            directions = [direction for direction in Direction if direction in (*scope.directions, *earlier.directions)]
+            scope = _Scope(sorted({*scope.subspaces, *earlier.subspaces}), directions)
+    return scope
+
+
+def _contents(tables: dict[str, pd.DataFrame], ablations: Ablations, about: Json, basis_name: str) -> Contents:
+    contents = ablation_contents(tables[WHOLE_BASIS], about) if WHOLE_BASIS in tables else {}
+    controls = {RANKINGS: ablations.rankings, EXCESS_COSTS: ablations.excess_costs()}
+    if by_pc := {pc: tables[name] for name, pc in PC_SUBSPACES.items() if name in tables}:
+        contents |= axis_t_contents(by_pc, about)
+        controls[PC_OVERLAPS] = pc_overlaps(ablations)
+    for table, rows in controls.items():
+        in_controls = replace(table, path=f"controls/{table.path.rpartition('/')[2]}")
+        contents[in_controls] = rows.assign(pair=about["pair"], basis=basis_name)
+    return contents
+
+
+def _say_findings(given: GivenPair, basis: Basis, ablations: Ablations, about: Json, scope: _Scope) -> None:
+    passed_over = ", ".join(map(str, about["seeds_passed_over"])) or "none"
+    say(f"Episodes: {', '.join(map(str, about['seeds']))}. Passed over for their gap: {passed_over}.")
+    rankings = rows_with(ablations.rankings, measure="zero", subspace=scope.subspaces)
+    show(rankings[["subspace", "direction", "max_mean_cost", "chance", "split_half", "overlap_no_patch"]])
+    episodes = contrasting_episodes(given.pair.gaps, about["min_gap"]) or about["seeds"]
+    for direction in scope.directions:
+        success = patch_table(given.pair, direction, episodes, basis).patch_success.median()
         warning = "" if success >= WORKING_PATCH else " It does not work, so these costs explain no behaviour."
         say(f"The K = {basis.rank} patch has a median success of {success:.2f} in {direction}.{warning}")
 
 
-def zero_ablation(a: Namespace) -> None:
-    _ablate(a, [WHOLE_BASIS])
-
-
-def axis_t(a: Namespace) -> None:
-    _ablate(a, [name for name, pc in PC_SUBSPACES.items() if a.pcs is None or pc in a.pcs])
-
-
-def _ablate(a: Namespace, wanted: list[str]) -> None:
-    hardware, results, subject = Hardware(a.device, a.address, a.cpus), open_results(a.out), Subject.of(a)
+def _ablate(flags: Namespace, subspaces: list[str]) -> None:
+    hardware = Hardware(flags.device, flags.address, flags.cpus)
     hardware.check()
-    seeds, (basis_name, basis) = subject.pair.episodes(a.seeds, a.min_gap), subject.basis(a)
-    with session(results, hardware) as held:
-        asked = subject.about() | {"layer": basis.layer, "basis": {"sha256": basis.digest()}, "seeds": seeds}
-        for command, summary_file in _COMMANDS.items():
-            check_only_adds(results, command, summary_file, asked, _aspects)
-        source, directions = subject.source(results), subject.directions
-        inputs = fingerprint(source.digests, basis.digest(), basis.layer, seeds)
-        for command in _COMMANDS:
-            if (earlier := results.record(f"command/{command}")) and earlier.inputs == inputs:
-                wanted = sorted({*wanted, *earlier.about["subspaces"]})
-                directions = tuple(d for d in Direction if d in (*directions, *earlier.about["directions"]))
-        shards = {
-            name: battery_shards(source, subspace_of(basis, name), seeds, "zero", directions)
-            for name in (*wanted, NO_PATCH)
-        }
-        held.run_batteries([shard for battery in shards.values() for shard in battery])
-        held.stop_ray()
+    results = open_results(flags.out)
+    given = GivenPair.of(flags)
+    episodes = given.pair.episodes(flags.seeds, flags.min_gap)
+    basis_name, basis = given.basis(flags)
+    experiments = plugins.pair_experiments(flags)
+    with ray_session(results, hardware) as session:
+        asked = given.about() | {"layer": basis.layer, "basis": {"sha256": basis.digest()}, "seeds": episodes}
+        for command, summary in _SUMMARIES.items():
+            check_only_adds(results, command, f"{summary.path}.json", asked, _aspects)
+        source = given.source(results)
+        pair_set = given.pair_set(source, flags)
+        plugins.check_pair_experiments_only_add(results, experiments, pair_set)
+        inputs = fingerprint(source.digests, basis.digest(), basis.layer, episodes)
+        scope = _with_earlier_runs(results, inputs, _Scope(subspaces, directions_of(flags)))
 
-        tables = {name: read_battery(results, battery) for name, battery in shards.items()}
-        about = provenance(subject.name, source, basis, subject.pair.gaps, seeds, a.min_gap)
-        batteries = Batteries({Arm(MAIN, MAIN, name): Costs.of(table) for name, table in tables.items()}, seeds)
-        controls = {"rankings": batteries.rankings, "excess-costs": batteries.excess_costs()}
-        files = battery_files(tables[WHOLE_BASIS], about) if WHOLE_BASIS in wanted else {}
-        if by_pc := {pc: tables[name] for name, pc in PC_SUBSPACES.items() if name in wanted}:
-            files |= axis_t_files(by_pc, about)
-            controls["pc-overlaps"] = batteries.pc_overlaps
-        controls = {name: table.assign(pair=subject.name, basis=basis_name) for name, table in controls.items()}
-        files |= within("controls", table_files(controls)) | {
-            f"pca-basis/{basis.file_name(basis_name)}": basis.to_bytes()
+        jobs = {
+            name: ablation_jobs(source, subspace_of(basis, name), episodes, scope.directions)
+            for name in (*scope.subspaces, NO_PATCH)
         }
-        results.publish(f"command/{a.command}", inputs, files, {"subspaces": wanted, "directions": directions})
+        session.complete([Task(job, NeuronAblation.activity) for own in jobs.values() for job in own], may_use_gpu=True)
+        plugins.run_pair_experiments(session, experiments, pair_set)
+        session.stop_ray()
 
-    say(
-        f"Episodes: {', '.join(map(str, seeds))}. Passed over for their gap: "
-        f"{', '.join(map(str, about['seeds_passed_over'])) or 'none'}."
-    )
-    rankings = batteries.rankings.query(f"measure == 'zero' and subspace != {NO_PATCH!r}")
-    show(rankings[["subspace", "direction", "max_mean_cost", "chance", "split_half", "overlap_no_patch"]])
-    contrasting = contrasting_episodes(subject.pair.gaps, a.min_gap) or seeds
-    _say_whether_it_patches(subject, basis, contrasting, directions)
-    if summary := files.get(_AXIS_T_SUMMARY):
-        say_verdicts(json.loads(summary))
+        tables = {name: read_ablation(results, own) for name, own in jobs.items()}
+        measured = {AblationKey(Role.MAIN, Role.MAIN, name): Costs.of(table) for name, table in tables.items()}
+        ablations = Ablations(measured, episodes)
+        about = provenance(given.role, source, basis, given.pair.gaps, episodes, flags.min_gap)
+        contents = _contents(tables, ablations, about, basis_name)
+        contents[Output(f"pca-basis/{basis.file_name(basis_name)}")] = basis.to_bytes()
+        results.publish(f"command/{flags.command}", inputs, as_files(contents), asdict(scope))
+
+    _say_findings(given, basis, ablations, about, scope)
+    if PARTITION in contents:
+        say_verdicts(plain(contents[PARTITION]))
     say(f"Wrote {results.location}")
+
+
+def zero_ablation(flags: Namespace) -> None:
+    _ablate(flags, [WHOLE_BASIS])
+
+
+def axis_t(flags: Namespace) -> None:
+    _ablate(flags, [name for name, pc in PC_SUBSPACES.items() if flags.pcs is None or pc in flags.pcs])

@@ -8,9 +8,9 @@ import psutil
 from mesa_ray.distributed.connection import connect
 from mesa_ray.distributed.private import local_cores
 from mesa_ray.output import say
-from mesa_ray.stages.gpu_check import prove_patching, prove_training
-from mesa_ray.stages.machine import device_name, probe_gpu, resolve_device, versions
-from mesa_ray.study.session import Hardware
+from mesa_ray.pipeline.gpu_check import prove_patching, prove_training
+from mesa_ray.pipeline.machine import device_name, probe_gpu, resolve_device, versions
+from mesa_ray.study.hardware import Hardware
 from mesa_ray.training.acceleration import compiler_problem
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width
@@ -49,19 +49,20 @@ def examine(device: str, precision: str | None) -> list[str]:
     ]
 
 
-def doctor(a: Namespace) -> None:
-    hardware = Hardware(a.device, a.address)
+def doctor(flags: Namespace) -> None:
+    hardware = Hardware(flags.device, flags.address)
     hardware.check()
     if hardware.is_local:
         say("Ray:       a private one on this machine")
-        device = resolve_device(a.device)
-        if device == "cpu" and a.device == "auto":
+        device = resolve_device(flags.device)
+        if device == "cpu" and flags.device == "auto":
             say(f"GPU:       none to use: {probe_gpu().problem}")
-        say("\n".join(examine(device, a.precision)))
+        say("\n".join(examine(device, flags.precision)))
         return
-    with connect(a.address) as cluster:
+    with connect(flags.address) as cluster:
         gpu = hardware.choose_gpu(cluster)
-        lines = cluster.on_a_worker(examine, "cuda" if gpu else "cpu", a.precision, on_gpu=gpu is not None)
-        cpus, gpus = cluster.slots({"CPU": 1}), cluster.slots({"GPU": 1})
+        lines = cluster.on_a_worker(examine, "cuda" if gpu else "cpu", flags.precision, on_gpu=gpu is not None)
+        cpus = cluster.slots({"CPU": 1})
+        gpus = cluster.slots({"GPU": 1})
         say(f"Ray:       a cluster with {cpus} CPUs and {gpus} GPUs. On one of its workers:")
         say("\n".join(lines))

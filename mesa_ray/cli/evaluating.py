@@ -1,76 +1,87 @@
 """`probe-slate` and `intervention-battery`."""
 
 from argparse import Namespace
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
 from mesa_ray.cli.outputs import refusal
+from mesa_ray.cli.plugins import chosen_edits
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.interventions import UNSEEN_CHANNELS, intervention_response
 from mesa_ray.evaluation.probes import probe_degradation, probe_trials
 from mesa_ray.evaluation.runner import ORACLE
 from mesa_ray.output import say
+from mesa_ray.pipeline.evaluation import DEGRADATION, RESPONSE, TRIALS, battery_contents, probe_contents
+from mesa_ray.pipeline.metrics import CHANNEL_METRICS
 from mesa_ray.policy.files import load_policy
-from mesa_ray.policy.network import Policy
-from mesa_ray.stages.evaluate import DEGRADATION, RESPONSE, TRIALS, labelled_files
 from mesa_ray.store import names
+from mesa_ray.store.outputs import Contents, Table, as_files
 from mesa_ray.store.results import Results, fingerprint
-from mesa_ray.study.session import open_results
+from mesa_ray.study.session import in_process_session, open_results
 from mesa_ray.study.terminal import show
 from mesa_ray.worlds.seeds import SLATE
 
 
 @dataclass(frozen=True)
-class _Evaluation:
-    policies: list[Policy] | None
-    seeds: range
+class _Evaluated:
+    """What a label's tables are about."""
+
     label: str
-    key: str
-    results: Results
-
-    @classmethod
-    def of(cls, a: Namespace, tables: list[str]) -> "_Evaluation":
-        """Refuses if those tables would replace others."""
-        policies = ORACLE if a.policy.lower() == "oracle" else [load_policy(a.policy)]
-        label = a.policy_label or (policies[0].name if policies else "Oracle")
-        key, results = f"{a.command}/{names.file_label(label)}", open_results(a.out)
-        evaluation = cls(policies, range(SLATE[0], SLATE[0] + a.seeds), label, key, results)
-        files = [f"{names.file_label(label)}_{table}.{suffix}" for table in tables for suffix in ("csv", "parquet")]
-        results.check_ours(files, key)
-        if (earlier := results.record(key)) and earlier.about and any(results.stat(files)):
-            if earlier.about["label"] != label:
-                held = earlier.about["label"]
-                raise UserError(f"{results.shown(files[0])}: holds the label {held!r}; choose another --policy-label")
-            for name, aspect in (("weights_sha256", "policy under this label"), ("episodes", "number of episodes")):
-                if earlier.about[name] != evaluation.about[name]:
-                    raise refusal(results, files[0], aspect)
-        return evaluation
-
-    @property
-    def about(self) -> dict[str, Any]:
-        weights = self.policies and self.policies[0].digest()
-        return {"label": self.label, "weights_sha256": weights, "episodes": len(self.seeds)}
-
-    def publish(self, tables: dict[str, pd.DataFrame]) -> None:
-        files = labelled_files(self.label, tables)
-        self.results.publish(self.key, fingerprint(self.about), files, self.about)
-        say("\n".join(f"Wrote {self.results.shown(name)}" for name in files if name.endswith(".csv")))
+    weights_sha256: str | None
+    episodes: int
+    edits: list[str] = field(default_factory=list)
 
 
-def probe_slate(a: Namespace) -> None:
-    evaluation = _Evaluation.of(a, [TRIALS, DEGRADATION])
-    trials = probe_trials(evaluation.policies, evaluation.seeds)[0]
-    cells = probe_degradation(trials)
-    evaluation.publish({TRIALS: trials, DEGRADATION: cells})
-    show(cells[["cell", "n", "success_count", "mean_terminal_alignment", "false_basin_captures"]])
+def _check_replaces_no_other(results: Results, key: str, tables: Sequence[Table], asked: _Evaluated) -> None:
+    files = [name for table in tables for name in table.filled(label=names.file_label(asked.label)).file_names]
+    results.check_ours(files, key)
+    record = results.record(key)
+    if not record or not record.about or not any(results.stat(files)):
+        return
+    earlier = _Evaluated(**record.about)
+    if earlier.label != asked.label:
+        raise UserError(f"{results.shown(files[0])}: holds the label {earlier.label!r}; choose another --policy-label")
+    if earlier.weights_sha256 != asked.weights_sha256:
+        raise refusal(results, files[0], "policy under this label")
+    if earlier.episodes != asked.episodes:
+        raise refusal(results, files[0], "number of episodes")
+    if earlier.edits != asked.edits:
+        raise refusal(results, files[0], "--edit under this label")
 
 
-def battery(a: Namespace) -> None:
-    evaluation = _Evaluation.of(a, [RESPONSE])
-    response = intervention_response(evaluation.policies, evaluation.seeds)[0]
-    evaluation.publish({RESPONSE: response})
-    figures = ["action_response_L2", "terminal_position_divergence", "old_basin_pref", "on_success_rate"]
-    show(response[["channel", *figures]])
-    say(f"No policy reads the reward, so {' and '.join(UNSEEN_CHANNELS)} equal the unedited episodes by construction.")
+def _evaluate(
+    flags: Namespace,
+    play: Callable[..., list[pd.DataFrame]],
+    contents_of: Callable[[pd.DataFrame, str], Contents],
+    tables: Sequence[Table],
+) -> pd.DataFrame:
+    """Plays the policy and writes the tables, as a study's evaluation does."""
+    policy = None if flags.policy.lower() == "oracle" else load_policy(flags.policy)
+    edits = chosen_edits(flags)
+    if edits and not policy:
+        raise UserError("--edit does not apply to the oracle, which has no layers; allowed with: a policy file")
+    label = flags.policy_label or " + ".join([policy.name if policy else "Oracle", *flags.edits])
+    asked = _Evaluated(label, policy.digest() if policy else None, flags.seeds, flags.edits)
+    key = f"{flags.command}/{names.file_label(label)}"
+    results = open_results(flags.out)
+    with in_process_session(results, key):
+        _check_replaces_no_other(results, key, tables, asked)
+        (table,) = play([policy] if policy else ORACLE, range(SLATE[0], SLATE[0] + flags.seeds), edits)
+        files = as_files(contents_of(table, label))
+        results.publish(key, fingerprint(asked), files, asdict(asked))
+    say("\n".join(f"Wrote {results.shown(name)}" for name in files if name.endswith(".csv")))
+    return table
+
+
+def probe_slate(flags: Namespace) -> None:
+    by_probe = probe_degradation(_evaluate(flags, probe_trials, probe_contents, [TRIALS, DEGRADATION]))
+    show(by_probe[["cell", "n", "success_count", "mean_terminal_alignment", "false_basin_captures"]])
+
+
+def battery(flags: Namespace) -> None:
+    response = _evaluate(flags, intervention_response, battery_contents, [RESPONSE])
+    show(response[["channel", *CHANNEL_METRICS]])
+    unseen = " and ".join(UNSEEN_CHANNELS)
+    say(f"No policy reads the reward, so {unseen} equal the undisturbed episodes by construction.")

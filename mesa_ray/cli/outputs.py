@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mesa_ray.errors import UserError
-from mesa_ray.store.formats import plain
+from mesa_ray.store.formats import Json, plain
 from mesa_ray.store.results import Results
 
 Summary = Mapping[str, Any]
-Aspects = Callable[[Summary], dict[str, Any]]  # what a summary is about, under names that a user would know
+Aspects = Callable[[Summary], Json]  # what a summary is about, under names that a user would know
 
 
-def pair_aspects(summary: Summary) -> dict[str, Any]:
+def pair_aspects(summary: Summary) -> Json:
     return {f"{role} policy": summary.get(role, {}).get("sha256") for role in ("protected", "collapsed")}
 
 

@@ -1,17 +1,18 @@
-"""The pair, basis and directions that a patching command's flags name."""
+"""The pair, basis and directions that a command's flags name."""
 
 from argparse import Namespace
 from dataclasses import dataclass
-from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
 from mesa_ray.interpret.pair import Direction, Pair, check_roles
 from mesa_ray.output import say
+from mesa_ray.pipeline.bundled_notice import summary_opening
+from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role
+from mesa_ray.pipeline.worker import PairSource, PolicySource
 from mesa_ray.policy.bundled import NOTICE, PAIRS, bundled_policy
 from mesa_ray.policy.files import load_policy
-from mesa_ray.stages.ablation_files import origin
-from mesa_ray.stages.workbench import PairSource, PolicySource
+from mesa_ray.store.formats import Json
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results
 
@@ -32,51 +33,71 @@ def _usual_file(hundredths: int) -> str:
     )
 
 
-def bundled_pair(name: str, device: str) -> Pair:
-    return Pair(*map(bundled_policy, PAIRS[name]), device=device)
+def directions_of(flags: Namespace) -> list[Direction]:
+    return list(Direction) if flags.direction == "both" else [Direction(flags.direction)]
 
 
 @dataclass(frozen=True)
-class Subject:
-    name: str
+class GivenPair:
+    role: Role
     pair: Pair
-    bundled: bool
-    directions: tuple[str, ...]
+    is_bundled: bool
 
     @classmethod
-    def of(cls, a: Namespace, device: str = "cpu") -> "Subject":
-        files, directions = (a.protected, a.collapsed), tuple(Direction) if a.direction == "both" else (a.direction,)
-        if a.pair and any(files):
-            raise UserError("--pair does not go with --protected or --collapsed; allowed: a bundled pair, or two files")
-        if a.pair:
-            say(NOTICE)
-            return cls(a.pair, bundled_pair(a.pair, device), True, directions)
-        if any(files) and not all(files):
-            raise UserError("--protected and --collapsed go together; allowed: both or neither")
-        protected, collapsed = map(load_policy, files if all(files) else map(_usual_file, (95, 97)))
-        pair = Pair(protected, collapsed, device=device)
-        check_roles(pair.name, pair.gaps)
-        return cls("cliff", pair, False, directions)
+    def bundled(cls, role: Role, device: str) -> "GivenPair":
+        return cls(role, Pair(*map(bundled_policy, PAIRS[role]), device=device), is_bundled=True)
 
-    def basis(self, a: Namespace, components: int = COMPONENTS, lender: Pair | None = None) -> tuple[str, Basis]:
-        """With the name of the pair that it comes from, or `given`."""
-        if a.basis not in (None, "own"):
-            given = Basis.from_bytes(read_input(a.basis, MAX_BASIS_BYTES), a.basis)
-            return "given", given.fitted_to(self.pair, a.layer, a.basis).at_most(components)
-        if a.basis == "own" or (lender is None and self.name == "cliff"):
-            return self.name, Basis.widest(self.pair, a.layer, components)
-        lender = lender or bundled_pair("cliff", self.pair.device)
-        return "cliff", Basis.widest(lender, a.layer, components).fitted_to(
-            self.pair, source=f"the basis of {lender.name}"
-        )
+    @classmethod
+    def from_files(cls, protected: str, collapsed: str, device: str) -> "GivenPair":
+        pair = Pair(load_policy(protected), load_policy(collapsed), device=device)
+        check_roles(pair.name, pair.gaps)
+        return cls(Role.MAIN, pair, is_bundled=False)
+
+    @classmethod
+    def of(cls, flags: Namespace, device: str = "cpu") -> "GivenPair":
+        files = flags.protected, flags.collapsed
+        if flags.pair and any(files):
+            raise UserError("--pair does not go with --protected or --collapsed; allowed: a bundled pair, or two files")
+        if flags.pair:
+            say(NOTICE)
+            return cls.bundled(Role(flags.pair), device)
+        if all(files):
+            return cls.from_files(*files, device)
+        if any(files):
+            raise UserError("--protected and --collapsed go together; allowed: both or neither")
+        return cls.from_files(_usual_file(95), _usual_file(97), device)
+
+    def basis(self, flags: Namespace, components: int = COMPONENTS, lender: Pair | None = None) -> tuple[str, Basis]:
+        """With the role of the pair that it comes from, or `given`."""
+        if flags.basis not in (None, "own"):
+            given = Basis.from_bytes(read_input(flags.basis, MAX_BASIS_BYTES), flags.basis)
+            return "given", given.fitted_to(self.pair, flags.layer, flags.basis).at_most(components)
+        if flags.basis == "own" or (lender is None and self.role == Role.MAIN):
+            return self.role, Basis.widest(self.pair, flags.layer, components)
+        lender = lender or GivenPair.bundled(Role.MAIN, self.pair.device).pair
+        borrowed = Basis.widest(lender, flags.layer, components)
+        return Role.MAIN, borrowed.fitted_to(self.pair, source=f"the basis of {lender.name}")
 
     def source(self, results: Results) -> PairSource:
         policies = self.pair.protected, self.pair.collapsed
-        return PairSource(
-            *(PolicySource.bundled(p.name) if self.bundled else PolicySource.kept(results, p) for p in policies)
+        if self.is_bundled:
+            return PairSource(*(PolicySource(policy.name, policy.digest(), None) for policy in policies))
+        return PairSource(*(PolicySource.kept(results, policy) for policy in policies))
+
+    def pair_set(self, source: PairSource, flags: Namespace) -> PairSet:
+        """This pair alone, in its own basis, for the experiments of plugins."""
+        return PairSet(
+            Origin.BUNDLED if self.is_bundled else Origin.NAMED,
+            {Role.MAIN: source},
+            episodes=getattr(flags, "seeds", PairSet.episodes),
+            min_gap=flags.min_gap,
+            layer=getattr(flags, "layer", None),
         )
 
-    def about(self) -> dict[str, Any]:
+    def about(self) -> Json:
         """How a summary names the pair."""
-        policies = {"protected": self.pair.protected, "collapsed": self.pair.collapsed}
-        return origin(self.bundled) | {role: {"name": p.name, "sha256": p.digest()} for role, p in policies.items()}
+        return {
+            **summary_opening(self.is_bundled),
+            "protected": {"name": self.pair.protected.name, "sha256": self.pair.protected.digest()},
+            "collapsed": {"name": self.pair.collapsed.name, "sha256": self.pair.collapsed.digest()},
+        }

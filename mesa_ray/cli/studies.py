@@ -3,19 +3,28 @@
 from argparse import Namespace
 
 from mesa_ray import api
+from mesa_ray.study.hardware import Hardware
+from mesa_ray.study.registry import Registry
 from mesa_ray.study.run import rebuild_report
-from mesa_ray.study.session import Hardware
 
 
-def run(a: Namespace) -> None:
-    stages = (
-        None
-        if a.stages is None
-        else [stage.strip().lower() for listed in a.stages for stage in listed.split(",") if stage]
+def run(flags: Namespace) -> None:
+    stages = None
+    if flags.stages is not None:
+        stages = [stage.strip().lower() for listed in flags.stages for stage in listed.split(",") if stage]
+    api.run_study(
+        flags.config,
+        flags.out,
+        seeds=flags.seeds,
+        stages=stages,
+        device=flags.device,
+        precision=flags.precision,
+        address=flags.address,
+        cpus=flags.cpus,
+        dry_run=flags.dry_run,
+        plugins=flags.plugins,
     )
-    options = {name: getattr(a, name) for name in ("seeds", "device", "precision", "address", "cpus", "dry_run")}
-    api.run_study(a.config, a.out, stages=stages, **options)
 
 
-def report(a: Namespace) -> None:
-    rebuild_report(a.out, Hardware("cpu", a.address, a.cpus))
+def report(flags: Namespace) -> None:
+    rebuild_report(flags.out, Registry().with_plugins(flags.plugins), Hardware("cpu", flags.address, flags.cpus))

@@ -9,9 +9,9 @@ import ray
 from mesa_ray.distributed.resources import Cluster, worker_request
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
-from mesa_ray.stages.gpu_check import ready_for_patching
-from mesa_ray.stages.machine import resolve_device
-from mesa_ray.stages.workbench import Job, Workbench
+from mesa_ray.pipeline.gpu_check import ready_for_patching
+from mesa_ray.pipeline.machine import resolve_device
+from mesa_ray.pipeline.worker import Job, Workbench
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
 

@@ -15,7 +15,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 
 from mesa_ray.errors import UserError
 from mesa_ray.output import say
-from mesa_ray.stages.machine import Gpu, probe_gpu
+from mesa_ray.pipeline.machine import Gpu, probe_gpu
 
 Request = Mapping[str, float]
 

@@ -1,35 +1,29 @@
 """Ray Data reads the shards and writes the tables.
 
-A shard holds whole groups (a policy's episodes, a battery's block), so no shuffle is needed, and sums are always
+A shard holds whole groups (a policy's episodes, an ablation's block), so no shuffle is needed, and sums are always
 taken in the same order. Episodes never pass through the driver.
 """
 
 import json
 import logging
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import ray.data
 
 from mesa_ray.distributed.resources import Cluster
 from mesa_ray.errors import UserError
-from mesa_ray.stages.phase5_tables import Phase5Tables, policy_row
+from mesa_ray.numerics import standard_modes
+from mesa_ray.pipeline.metrics import PolicyMetrics, policy_metrics
+from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
+from mesa_ray.pipeline.policies import PolicyRecord
+from mesa_ray.pipeline.tables import EvaluatedTables, TableSet
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
 
 POLICIES_PER_BLOCK = 100
 
-Row = dict[str, Any]
-
-
-class Tables(Protocol):
-    @property
-    def key(self) -> str: ...
-
-    @property
-    def inputs(self) -> str: ...
-
-    def publish(self, results: Results) -> None: ...
+Columns = Mapping[str, Any]  # a batch of Ray Data's, or one row
 
 
 def _run(cluster: Cluster, dataset: ray.data.Dataset) -> None:
@@ -43,33 +37,53 @@ def _run(cluster: Cluster, dataset: ray.data.Dataset) -> None:
         raise (cause or error) from None
 
 
-def write_tables(
-    cluster: Cluster, results: Results, token: str, phase5: Phase5Tables | None, others: Sequence[Tables]
-) -> None:
+def _evaluated_dataset(results: Results, token: str, tables: EvaluatedTables) -> ray.data.Dataset:
+    """Many workers read the policies' episodes, and one writes the tables from their metrics."""
+
+    # Both pass JSON, because Arrow would settle the type of a column that is all null differently in each block.
+    def read_metrics(batch: Columns) -> Columns:
+        check_shared(results, token)
+        policies = [PolicyRecord.from_json(json.loads(policy)) for policy in batch["policy"]]
+        return {
+            "slug": [policy.training_slug for policy in policies],
+            "metrics": [json.dumps(vars(policy_metrics(results, policy))) for policy in policies],
+        }
+
+    def publish(batch: Columns) -> Columns:
+        population = tables.subject(results)
+        metrics = [PolicyMetrics(**json.loads(text)) for text in batch["metrics"]]
+        population.adopt_metrics(dict(zip(batch["slug"], metrics)))
+        with standard_modes(), plugin_faults_explained():
+            tables.publish(population)
+        return {"policies": [len(metrics)]}
+
+    items = [{"policy": json.dumps(policy.to_json())} for policy in tables.catalogue.evaluated]
+    policies = ray.data.from_items(items, override_num_blocks=-(-len(items) // POLICIES_PER_BLOCK))
+    return policies.map_batches(read_metrics, batch_size=None).repartition(1).map_batches(publish, batch_size=None)
+
+
+def _dataset(results: Results, token: str, table_sets: Sequence[TableSet]) -> ray.data.Dataset:
+    def publish(row: Columns) -> Columns:
+        check_shared(results, token)
+        tables = table_sets[row["id"]]
+        with standard_modes(), plugin_faults_explained():
+            tables.publish(tables.subject(results))
+        return row
+
+    return ray.data.range(len(table_sets), override_num_blocks=len(table_sets)).map(publish)  # type: ignore[arg-type]
+
+
+def publish_tables(cluster: Cluster, results: Results, token: str, table_sets: Sequence[TableSet]) -> None:
     cluster.wait_for({"CPU": 1})
     context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-
-    def summarise_policies(batch: Row) -> Row:
-        check_shared(results, token)
-        # As JSON, because Arrow would settle the type of a column that is all null differently in each block.
-        return {"row": [json.dumps(policy_row(results, json.loads(policy))) for policy in batch["policy"]]}
-
-    def write_phase5(batch: Row) -> Row:
-        assert phase5
-        phase5.publish(results, [json.loads(row) for row in batch["row"]])
-        return {"policies": [len(batch["row"])]}
-
-    def write_one(item: Row) -> Row:
-        check_shared(results, token)
-        others[item["id"]].publish(results)
-        return item
-
-    if phase5:
-        items = [{"policy": json.dumps(policy)} for policy in phase5.catalogue.evaluated]
-        shards = ray.data.from_items(items, override_num_blocks=-(-len(items) // POLICIES_PER_BLOCK))
-        rows = shards.map_batches(summarise_policies, batch_size=None)
-        _run(cluster, rows.repartition(1).map_batches(write_phase5, batch_size=None))
+    others = []
+    for tables in table_sets:
+        if isinstance(tables, EvaluatedTables):
+            _run(cluster, _evaluated_dataset(results, token, tables))
+        else:
+            others.append(tables)
     if others:
-        _run(cluster, ray.data.range(len(others), override_num_blocks=len(others)).map(write_one))
+        _run(cluster, _dataset(results, token, others))

@@ -9,8 +9,8 @@ from ray._raylet import setproctitle  # type: ignore[attr-defined]
 
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
-from mesa_ray.stages.machine import resolve_device
-from mesa_ray.stages.train import Stack, StackTraining
+from mesa_ray.pipeline.machine import resolve_device
+from mesa_ray.pipeline.training import Stack, StackTraining
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
 from mesa_ray.training import objectives

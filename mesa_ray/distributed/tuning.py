@@ -16,7 +16,7 @@ from ray.util.placement_group import PlacementGroup
 from mesa_ray.distributed.resources import MAX_DEMAND, Cluster, Request, worker_request
 from mesa_ray.distributed.trial import StackTrial, Sweep
 from mesa_ray.environment import environment
-from mesa_ray.stages.train import Progress, Stack
+from mesa_ray.pipeline.training import Progress, Stack
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.results import Results
 from mesa_ray.training.objectives import custom_shapes

@@ -11,7 +11,7 @@ from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperim
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
 from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
+from mesa_ray.pipeline.population import LEARNING_CURVES, POLICIES, PRETRAINED, Population
 from mesa_ray.pipeline.worker import PairSource, Worker
 from mesa_ray.interpret.basis import COMPONENTS, Basis
 from mesa_ray.interpret.pair import Direction, Pair
@@ -34,12 +34,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-CURVES = Table(
-    f"{PHASE5}/reports/learning-curves",
-    """condition policy_id policy_label tier axis seed update success_rate mean_terminal_alignment old_basin_pref
-    value_loss entropy approx_kl clipfrac explained_variance""",
-    row="policy and point of its curve",
-)
 _DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 
 
@@ -61,7 +55,7 @@ def _draw_tier(success_panel: Axes, pref_panel: Axes, points: pd.DataFrame) -> N
 
 
 def draw(findings: Findings) -> Figure | None:
-    points = headline_rows(findings, CURVES)
+    points = headline_rows(findings, LEARNING_CURVES)
     from_scratch = points[~points.axis.isin(["C", PRETRAIN])]
     tiers = list(from_scratch.groupby("tier", sort=False))
     if not tiers:
@@ -80,29 +74,14 @@ PLOT = Plot(
     title="Learning curves",
     caption="Slate figures during training, as means over seeds. Solid lines go from dark to light as λ rises. A line "
     "that is still moving at the right edge had not settled.",
-    table=CURVES,
+    table=LEARNING_CURVES,
     draw=draw,
 )
 
 
 class LearningCurves(PolicyExperiment):
     name = "learning-curves"
-    outputs = (CURVES,)
     plots = (PLOT,)
-
-    def tables(self, subject: Population) -> Contents:
-        rows = []
-        for policy in subject.records:
-            identity = {
-                "condition": policy.condition,
-                "policy_id": policy.policy_id,
-                "policy_label": policy.policy_label,
-                "tier": policy.tier,
-                "axis": policy.axis,
-                "seed": policy.seed,
-            }
-            rows += [identity | point for point in policy.history]
-        return {CURVES: pd.DataFrame(rows)}
 
     def has_results(self, findings: Findings) -> bool:
         return findings.has(POLICIES)

@@ -123,3 +123,12 @@ def identity(argument: Any) -> Any:
         f"a job's argument is {reprlib.repr(argument)}; allowed: a pair's or a policy's source, a basis, another job, "
         "numbers, text and NumPy arrays, or lists and dictionaries of these"
     )
+
+
+def batched(jobs: Sequence[Job], on_gpu: bool) -> list[Job]:
+    """The same work, with the jobs that run faster as one joined."""
+    groups: dict[object, list[Job]] = {}
+    for position, job in enumerate(jobs):
+        key = job.batch_key(on_gpu)
+        groups.setdefault(position if key is None else (type(job), key), []).append(job)
+    return [first.batched_with(others) if others else first for first, *others in groups.values()]

@@ -10,7 +10,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.policy.files import checkpoint_policy, parse_policy, policy_json
 from mesa_ray.policy.torch_files import parse_checkpoint
 from mesa_ray.pipeline.policies import policy_of
-from mesa_ray.stages.runs import Run, check_same_recipe
+from mesa_ray.pipeline.runs import Run, check_same_recipe
 from mesa_ray.store.results import Record, Results, sha256
 
 

@@ -21,7 +21,14 @@ _SUMMARY_COLUMNS = (*CELL_COLUMNS, "seed", "training_slug", "pretrain_slug", *ME
 POLICIES = Table(f"{names.PHASE5}/policies-summary", _SUMMARY_COLUMNS, row="cell and training seed")
 PRETRAINED = Table(f"{names.PHASE5}/pretrain-summary", _SUMMARY_COLUMNS, row="earlier curriculum stage and seed")
 MANIFEST = Document(f"{names.PHASE5}/manifest")
-POPULATION_OUTPUTS = (POLICIES, PRETRAINED, MANIFEST)
+LEARNING_CURVES = Table(
+    f"{names.PHASE5}/reports/learning-curves",
+    """condition policy_id policy_label tier axis seed update success_rate mean_terminal_alignment old_basin_pref
+    value_loss entropy approx_kl clipfrac explained_variance""",
+    row="policy and point of its curve",
+)
+# Between them these hold all that the policies' records do, so damaged ones can be rebuilt.
+POPULATION_OUTPUTS = (POLICIES, PRETRAINED, LEARNING_CURVES, MANIFEST)
 
 
 class Population(Subject):
@@ -77,7 +84,22 @@ class EvaluatedPopulation(Population):
         self._catalogue = catalogue
 
     def description(self) -> Contents:
-        return {POLICIES: self.summary, PRETRAINED: self.pretrain_summary, MANIFEST: self._manifest()}
+        return {
+            POLICIES: self.summary,
+            PRETRAINED: self.pretrain_summary,
+            LEARNING_CURVES: self._learning_curves(),
+            MANIFEST: self._manifest(),
+        }
+
+    def _learning_curves(self) -> pd.DataFrame:
+        identity = ("condition", "policy_id", "policy_label", "tier", "axis", "seed")
+        return pd.DataFrame(
+            [
+                {column: getattr(policy, column) for column in identity} | point
+                for policy in self.records
+                for point in policy.history
+            ]
+        )
 
     def _manifest(self) -> Json:
         evaluated = self._catalogue.evaluated

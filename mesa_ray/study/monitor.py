@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 
 from mesa_ray.output import say
-from mesa_ray.stages.train import Progress, Stack
+from mesa_ray.pipeline.training import Progress, Stack
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
 

@@ -1,140 +1,169 @@
-"""Phase 6 of a study: running what its cases are missing, and recording which they are."""
+"""The patch stage: which pair sets a folder's results are about, and running what they lack."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import pandas as pd
 
-from mesa_ray.analysis.pairing import COLUMNS
 from mesa_ray.errors import UserError
 from mesa_ray.output import say
+from mesa_ray.pipeline.catalogue import Catalogue
+from mesa_ray.pipeline.experiment import PATCH, Experiment
+from mesa_ray.pipeline.pair_sets import Origin, PairSet, pair_set_folder
+from mesa_ray.pipeline.pairing import CANDIDATES
+from mesa_ray.pipeline.pairs import MeasurementJob, Pairs
+from mesa_ray.pipeline.tables import PAIR_TABLES
+from mesa_ray.pipeline.worker import PolicySource
 from mesa_ray.policy.network import Policy
-from mesa_ray.stages.cases import BUNDLED, OWN, Case, Setup, SetupJob
-from mesa_ray.stages.evaluate import Catalogue
-from mesa_ray.stages.phase6_tables import CASES, shelve_case
-from mesa_ray.stages.shards import missing_shards
-from mesa_ray.stages.sweeps import sweep_jobs
-from mesa_ray.stages.workbench import PolicySource
 from mesa_ray.store import names
-from mesa_ray.store.formats import read_table, table_files
+from mesa_ray.store.earlier import shelve
+from mesa_ray.store.formats import read_table
+from mesa_ray.store.outputs import present_files
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import job_versions
-from mesa_ray.study.pairs import choose_cases
-from mesa_ray.study.session import Session
+from mesa_ray.study.pairs import choose_pair_sets
+from mesa_ray.study.registry import Registry
+from mesa_ray.study.session import Session, Task
 from mesa_ray.study.study import Study
 from mesa_ray.study.terminal import some_of
 
 PLAN_KEY = "plan/phase6"
 UNSETTLED = "unsettled"  # in place of a plan's inputs, so that the next patch stage chooses again
-_CANDIDATES = f"{names.PHASE6}/pairs"
 
 
 @dataclass
 class Plan:
-    """The cases of the last Phase 6 that ran to its end."""
+    """What the last patch stage that ran to its end chose."""
 
-    cases: list[Case] = field(default_factory=list)
-    owners: dict[str, str] = field(default_factory=dict)  # the study that asked for each case
+    pair_sets: list[PairSet] = field(default_factory=list)
+    owners: dict[str, str] = field(default_factory=dict)  # the study that asked for each set
     policies: dict[str, str] = field(default_factory=dict)  # the weights that it chose among, by slug
 
     @classmethod
     def read(cls, results: Results) -> "Plan":
-        if not (record := results.record(PLAN_KEY)) or not (about := record.about):
+        record = results.record(PLAN_KEY)
+        if not record or not record.about:
             return cls()
-        return cls([Case.from_json(case) for case in about["cases"]], about["owners"], about["policies"])
+        stored = record.about
+        return cls([PairSet.from_json(pair_set) for pair_set in stored["cases"]], stored["owners"], stored["policies"])
 
     def publish(self, results: Results, inputs: str, candidates: pd.DataFrame) -> None:
-        results.publish(PLAN_KEY, inputs, table_files({_CANDIDATES: candidates}), asdict(self))
+        stored = {
+            "cases": [pair_set.to_json() for pair_set in self.pair_sets],
+            "owners": self.owners,
+            "policies": self.policies,
+        }
+        results.publish(PLAN_KEY, inputs, CANDIDATES.files(candidates), stored)
 
 
 def read_candidates(results: Results) -> pd.DataFrame:
     try:
-        return read_table(results, f"{_CANDIDATES}.parquet")
+        return read_table(results, f"{CANDIDATES.path}.parquet")
     except UserError:  # The next patch stage writes it again.
-        return pd.DataFrame(columns=COLUMNS)
+        return CANDIDATES.empty()
 
 
 def _plan_inputs(study: Study, catalogue: Catalogue) -> str:
-    named = [m.digest() if isinstance(m, Policy) else m.slug for pair in study.named_pairs.values() for m in pair]
-    weights = catalogue.weights(), catalogue.weights(waiting_too=True)
-    settings = study.file.phase6.model_dump(), "pairs" in study.file.phase6.model_fields_set
-    return fingerprint(*settings, named, *weights, *job_versions("pairing", "evaluation"))
+    settings = study.file.phase6
+    members = [member for pair in study.named_pairs.values() for member in pair]
+    return fingerprint(
+        settings.model_dump(),
+        "pairs" in settings.model_fields_set,
+        [member.digest() if isinstance(member, Policy) else member.slug for member in members],
+        catalogue.evaluated_weights,
+        catalogue.trained_weights,
+        *job_versions("pairing", "evaluation"),
+    )
 
 
 def is_current(results: Results, study: Study, catalogue: Catalogue) -> bool:
     return results.current(PLAN_KEY, _plan_inputs(study, catalogue)) is not None
 
 
-def shelve_cases(results: Results, case_names: Sequence[str], reason: str) -> None:
-    if case_names:
-        say(f"Phase 6's tables for {some_of(case_names)} move to {results.shown(names.EARLIER)}: {reason}.")
-    for name in case_names:
-        if record := results.record(f"{CASES}/{name}"):
-            shelve_case(results, record, reason)
+def shelve_pair_sets(results: Results, registry: Registry, set_names: Sequence[str], reason: str) -> None:
+    if set_names:
+        say(f"Phase 6's tables for {some_of(set_names)} move to {results.shown(names.EARLIER)}: {reason}.")
+    for name in set_names:
+        if record := results.record(f"{PAIR_TABLES}/{name}"):
+            folder = pair_set_folder(name)
+            presumed = present_files(results, [output.within(folder) for output in registry.stage_outputs(PATCH)])
+            shelve(results, record, reason, presumed, within=f"{folder}/")
 
 
-def _shelve(results: Results, cases: Sequence[Case], reason: str) -> None:
-    shelve_cases(results, [case.name for case in cases], reason)
+def _names(pair_sets: Sequence[PairSet]) -> list[str]:
+    return [pair_set.name for pair_set in pair_sets]
 
 
-def withdraw_outdated(results: Results, catalogue: Catalogue) -> None:
-    """Takes out of the plan the cases, and only those, that rest on a policy that has changed or does not qualify."""
-    plan, weights = Plan.read(results), catalogue.weights(waiting_too=True)
-    changed = {slug for slug, digest in plan.policies.items() if weights.get(slug) != digest}
-    outdated = [case for case in plan.cases if not case.own_policies.items() <= weights.items()]
-    _shelve(results, outdated, "a policy that they are about has changed or is gone")
+def _drifting(pair_set: PairSet, catalogue: Catalogue) -> set[str]:
+    """The slugs of the policies that were taken as collapsed, though the false basin never paid them."""
+    if pair_set.origin != Origin.OWN:
+        return set()
+    collapsed = [catalogue.by_slug[pair.collapsed.name] for pair in pair_set.pairs.values()]
+    return {policy.training_slug for policy in collapsed if not catalogue.met_basin(policy)}
 
-    found = [case for case in plan.cases if case.origin == OWN and case not in outdated]
-    collapsed = {pair.collapsed.name for case in found for pair in case.pairs.values()}
-    drifting = collapsed - catalogue.met_basin if collapsed else set()
-    unqualified = [case for case in found if drifting & {pair.collapsed.name for pair in case.pairs.values()}]
-    _shelve(results, unqualified, "the policy taken as collapsed never had the false basin in its reward")
 
-    if unseen := changed | drifting | {slug for case in outdated for slug in case.own_policies.keys() - weights}:
-        plan.cases = [case for case in plan.cases if case not in outdated and case not in unqualified]
-        plan.policies = {slug: digest for slug, digest in plan.policies.items() if slug not in unseen}
+def withdraw_outdated(results: Results, registry: Registry, catalogue: Catalogue) -> None:
+    """Takes out of the plan the sets, and only those, that rest on a policy that has changed or does not qualify."""
+    plan = Plan.read(results)
+    weights = catalogue.trained_weights
+    unseen = {slug for slug, digest in plan.policies.items() if weights.get(slug) != digest}
+    outdated = []
+    unqualified = []
+    kept = []
+    for pair_set in plan.pair_sets:
+        if not pair_set.own_policies.items() <= weights.items():
+            outdated.append(pair_set)
+            unseen |= {slug for slug, digest in pair_set.own_policies.items() if weights.get(slug) != digest}
+        elif drifting := _drifting(pair_set, catalogue):
+            unqualified.append(pair_set)
+            unseen |= drifting
+        else:
+            kept.append(pair_set)
+    shelve_pair_sets(results, registry, _names(outdated), "a policy that they are about has changed or is gone")
+    never_paid = "the policy taken as collapsed never had the false basin in its reward"
+    shelve_pair_sets(results, registry, _names(unqualified), never_paid)
+    if unseen:
+        still_seen = {slug: digest for slug, digest in plan.policies.items() if slug not in unseen}
         candidates = read_candidates(results)
         about_them = candidates.protected.isin(unseen) | candidates.collapsed.isin(unseen)
-        plan.publish(results, UNSETTLED, candidates[~about_them])
+        Plan(kept, plan.owners, still_seen).publish(results, UNSETTLED, candidates[~about_them])
 
 
-def _is_left_alone(case: Case, owner: str | None, study: Study) -> bool:
+def _is_left_alone(pair_set: PairSet, owner: str | None, study: Study) -> bool:
     """A study replaces only what it asks to."""
     settings = study.file.phase6
-    if case.replicate:
+    if pair_set.replicate:
         return not settings.replicate
-    by_default = "pairs" not in settings.model_fields_set
-    return settings.pairs == "none" or (by_default and case.origin != BUNDLED and owner != study.name)
+    if settings.pairs == "none":
+        return True
+    asks_for_pairs = "pairs" in settings.model_fields_set
+    return not asks_for_pairs and pair_set.origin != Origin.BUNDLED and owner != study.name
 
 
-def complete_cases(session: Session, cases: Sequence[Case]) -> None:
-    """Makes every shard that these cases lack."""
+def complete_pair_sets(session: Session, experiments: Sequence[Experiment], pair_sets: Sequence[PairSet]) -> None:
+    """Makes every shard that these sets lack."""
+    session.complete([Task(MeasurementJob(pair_set), "Finding bases") for pair_set in pair_sets], may_use_gpu=True)
+    session.complete_experiments(experiments, (Pairs(session.results, pair_set) for pair_set in pair_sets))
+
+
+def run_patch_stage(session: Session, study: Study, catalogue: Catalogue) -> None:
     results = session.results
-    absent = missing_shards(results, (name for case in cases for name in case.setup_files))
-    unprepared = {case.setup_file: SetupJob(case) for case in cases if absent.intersection(case.setup_files)}
-    session.run_jobs("Finding bases", list(unprepared.values()), may_use_gpu=True)
-    setups = [Setup(results, case) for case in cases]
-    session.run_batteries([shard for setup in setups for shards in setup.batteries.values() for shard in shards])
-    sweeps = {job.file: job for setup in setups for job in sweep_jobs(setup)}
-    absent = missing_shards(results, sweeps)
-    missing = [job for name, job in sweeps.items() if name in absent]
-    session.run_jobs("Patching by layer, K and set", missing, may_use_gpu=True)
-
-
-def run_phase6(session: Session, study: Study, catalogue: Catalogue) -> None:
-    results = session.results
-    for member in (member for pair in study.named_pairs.values() for member in pair):
-        if isinstance(member, Policy):
-            PolicySource.kept(results, member)  # Our copy may have been deleted or cut off since the plan was made.
+    for pair in study.named_pairs.values():
+        for member in pair:
+            if isinstance(member, Policy):
+                PolicySource.kept(results, member)  # Our copy may have been deleted or cut off since the plan was made.
     if is_current(results, study, catalogue):
         return
     before = Plan.read(results)
-    asked, candidates = choose_cases(results, study, catalogue)
-    kept = {case.name: case for case in before.cases if _is_left_alone(case, before.owners.get(case.name), study)}
-    cases = list(({case.name: case for case in asked} | kept).values())
-    owners = {case.name: before.owners.get(case.name, "") if case.name in kept else study.name for case in cases}
-    complete_cases(session, [case for case in cases if case.name not in kept])
-    _shelve(
-        results, [case for case in before.cases if case not in cases], "a later run asked for other pairs or settings"
-    )
-    Plan(cases, owners, catalogue.weights()).publish(results, _plan_inputs(study, catalogue), candidates)
+    asked, candidates = choose_pair_sets(results, study, catalogue)
+    by_name = {pair_set.name: pair_set for pair_set in asked}
+    owners = dict.fromkeys(by_name, study.name)
+    left_alone = [old for old in before.pair_sets if _is_left_alone(old, before.owners.get(old.name), study)]
+    for pair_set in left_alone:
+        by_name[pair_set.name] = pair_set
+        owners[pair_set.name] = before.owners.get(pair_set.name, "")
+    pair_sets = list(by_name.values())
+    complete_pair_sets(session, study.registry.pair_experiments, [new for new in pair_sets if new not in left_alone])
+    replaced = [old for old in before.pair_sets if old not in pair_sets]
+    shelve_pair_sets(results, study.registry, _names(replaced), "a later run asked for other pairs or settings")
+    Plan(pair_sets, owners, catalogue.evaluated_weights).publish(results, _plan_inputs(study, catalogue), candidates)

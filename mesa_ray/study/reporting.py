@@ -1,92 +1,120 @@
-"""The last stages: tables from what is on disk, and the notes and the page from the tables."""
-
-from typing import Any
+"""The last steps of a run: tables from what is on disk, and the notes and the page from the tables."""
 
 from mesa_ray.output import say
-from mesa_ray.stages.evaluate import Catalogue
-from mesa_ray.stages.phase5_tables import KEY as PHASE5_KEY
-from mesa_ray.stages.phase5_tables import Phase5Tables
-from mesa_ray.stages.phase6_tables import CASES, CaseTables, ReplicationTables
-from mesa_ray.stages.zoo import ZooTables
+from mesa_ray.pipeline.catalogue import Catalogue
+from mesa_ray.pipeline.experiment import EVALUATE, PATCH
+from mesa_ray.pipeline.studies import stored_studies
+from mesa_ray.pipeline.tables import (
+    PAIR_TABLES,
+    EvaluatedTables,
+    PooledTables,
+    StageTables,
+    TableSet,
+    pair_tables,
+    policy_tables_key,
+)
+from mesa_ray.report.findings import Findings
 from mesa_ray.store import names
-from mesa_ray.store.earlier import shelve, summary_files
+from mesa_ray.store.earlier import shelve
+from mesa_ray.store.outputs import present_files
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import source_digest
-from mesa_ray.study import zoo
-from mesa_ray.study.history import studies
-from mesa_ray.study.phase6 import PLAN_KEY, Plan, complete_cases, shelve_cases
-from mesa_ray.study.session import Session
+from mesa_ray.study import pair_plan, policy_plan
+from mesa_ray.study.registry import Registry
+from mesa_ray.study.session import RaySession
 from mesa_ray.study.terminal import progress
-from mesa_ray.training.cells import PRETRAIN
 
 REPORT_KEY = "report/page"
-_PLANS = {"patch": PLAN_KEY, "zoo": zoo.PLAN_KEY}
 
 
-def _withdraw(results: Results, key: str, folder: str) -> None:
-    if record := results.record(key):
-        say(f"The tables in {folder} move to {results.shown(names.EARLIER)}: none of their policies is left.")
-        shelve(results, record, "none of their policies is left", summary_files(results, [folder]))
+def _policy_tables(results: Results, registry: Registry, stage: str, catalogue: Catalogue) -> TableSet | None:
+    """None if the stage has no policies."""
+    policies = catalogue.evaluated if stage == EVALUATE else policy_plan.seen_policies(results, stage, catalogue)
+    if all(policy.is_pretrain for policy in policies):
+        return None
+    key = policy_tables_key(stage)
+    if stage == EVALUATE:
+        return EvaluatedTables(key, registry.of_stage(stage), catalogue, stored_studies(results))
+    return StageTables(key, registry.of_stage(stage), policies)
 
 
-def write_tables(session: Session, catalogue: Catalogue, force: bool = False) -> None:
-    results, cases = session.results, Plan.read(session.results).cases
+def _withdraw(results: Results, registry: Registry, stage: str) -> None:
+    if record := results.record(policy_tables_key(stage)):
+        reason = "none of their policies is left"
+        say(f"The tables of the {stage} stage move to {results.shown(names.EARLIER)}: {reason}.")
+        shelve(results, record, reason, present_files(results, registry.stage_outputs(stage)))
 
-    def stale(key: str, inputs: str) -> bool:
-        return force or not results.current(key, inputs)
 
-    by_case = [CaseTables(case) for case in cases]
-    tabled = {record.key.removeprefix(f"{CASES}/") for record in results.records(CASES)}
-    shelve_cases(
-        results, sorted(tabled - {case.name for case in cases}), "no study in this folder asks for these pairs"
-    )
-    others: list[Any] = [tables for tables in by_case if stale(tables.key, tables.inputs)]
-    complete_cases(session, [tables.case for tables in others])
+def _withdraw_unwanted(results: Results, registry: Registry, plan: pair_plan.Plan) -> None:
+    tabled = {record.key.removeprefix(f"{PAIR_TABLES}/") for record in results.records(PAIR_TABLES)}
+    unwanted = tabled - {pair_set.name for pair_set in plan.pair_sets}
+    pair_plan.shelve_pair_sets(results, registry, sorted(unwanted), "no study in this folder asks for these pairs")
+    # A plugin may have had a stage of its own.
+    known = {PooledTables.key, *map(policy_tables_key, registry.stages)}
+    for record in results.records("tables"):
+        if record.key not in known and not record.key.startswith(PAIR_TABLES):
+            shelve(results, record, "no experiment writes them any longer")
 
-    zoo_jobs = zoo.planned_jobs(results, catalogue)
-    zoo_tables = ZooTables([job.files for job in zoo_jobs])
-    if not zoo_jobs:
-        _withdraw(results, zoo_tables.key, names.ZOO)
-    elif stale(zoo_tables.key, zoo_tables.inputs):
-        zoo.complete(session, zoo_jobs)
-        others.append(zoo_tables)
 
-    phase5: Phase5Tables | None = None
-    if any(policy["axis"] != PRETRAIN for policy in catalogue.evaluated):
-        phase5 = Phase5Tables(catalogue, studies(results))
-        phase5 = phase5 if stale(PHASE5_KEY, phase5.inputs) else None
-    else:
-        _withdraw(results, PHASE5_KEY, names.PHASE5)
+def write_tables(session: RaySession, registry: Registry, catalogue: Catalogue, force: bool = False) -> None:
+    results = session.results
 
-    if phase5 or others:
+    def is_stale(tables: TableSet | PooledTables) -> bool:
+        return force or not results.current(tables.key, tables.inputs)
+
+    plan = pair_plan.Plan.read(results)
+    _withdraw_unwanted(results, registry, plan)
+    of_pairs = [pair_tables(registry.pair_experiments, pair_set) for pair_set in plan.pair_sets]
+    stale_pairs = [tables for tables in of_pairs if is_stale(tables)]
+    pair_plan.complete_pair_sets(session, registry.pair_experiments, [tables.pair_set for tables in stale_pairs])
+
+    stale: list[TableSet] = list(stale_pairs)
+    for stage in (EVALUATE, *registry.optional_stages):
+        tables = _policy_tables(results, registry, stage, catalogue)
+        if tables is None:
+            _withdraw(results, registry, stage)
+        elif is_stale(tables):
+            session.complete_experiments(tables.experiments, [tables.subject(results)])
+            stale.append(tables)
+
+    if stale:
         cluster = session.cluster
-        from mesa_ray.distributed import tables
+        from mesa_ray.distributed.tables import publish_tables
 
         session.release_actors()
         with progress("Writing tables", 1):
-            tables.write_tables(cluster, results, session.token, phase5, others)
-    replication = ReplicationTables([case for case in cases if case.replicate])
-    if stale(replication.key, replication.inputs):
-        replication.publish(results)
+            publish_tables(cluster, results, session.token, stale)
+    pooled = PooledTables(registry.pair_experiments, [tables for tables in of_pairs if tables.pair_set.replicate])
+    if is_stale(pooled):
+        pooled.publish(results)
 
 
-def write_report(results: Results, catalogue: Catalogue, force: bool = False) -> list[str]:
+def _unseen_by_stage(results: Results, registry: Registry, catalogue: Catalogue) -> dict[str, int]:
+    plan_keys = {PATCH: pair_plan.PLAN_KEY} | {stage: policy_plan.plan_key(stage) for stage in registry.optional_stages}
+    unseen = {}
+    for stage, key in plan_keys.items():
+        if plan := results.record(key):
+            unseen[stage] = len(catalogue.evaluated_weights.items() - plan.about.get("policies", {}).items())
+    return unseen
+
+
+def write_report(results: Results, registry: Registry, catalogue: Catalogue, force: bool = False) -> list[str]:
     """Gives the lines that sum the report up."""
-    records = [record for record in (*results.records("tables"), results.record(PLAN_KEY)) if record and record.inputs]
-    titles = [study["name"] for study in studies(results)]
-    behind = {
-        stage: len(catalogue.weights().items() - plan.about.get("policies", {}).items())
-        for stage, key in _PLANS.items()
-        if (plan := results.record(key))
-    }
-    contents = [(name, file["sha256"]) for record in records for name, file in record.files.items()]
-    inputs = fingerprint(source_digest(), titles, behind, contents)
-    if force or not (report := results.current(REPORT_KEY, inputs)):
+    hashes = {}
+    for record in (*results.records("tables"), results.record(pair_plan.PLAN_KEY)):
+        if record and record.inputs:
+            hashes |= record.hashes
+    title = " + ".join(study.name for study in stored_studies(results))
+    unseen = _unseen_by_stage(results, registry, catalogue)
+    versions = [(experiment.name, experiment.version_inputs) for experiment in registry.experiments]
+    inputs = fingerprint(source_digest(), versions, title, unseen, hashes)
+    report = results.current(REPORT_KEY, inputs)
+    if force or not report:
         from mesa_ray.report.build import build_report
-        from mesa_ray.report.findings import Findings
 
         with progress("Writing the report", 1):
-            findings = Findings(results, {name for name, _ in contents}, " + ".join(titles), behind)
-            files, headlines = build_report(findings)
+            findings = Findings(results, hashes, title, unseen)
+            contributions = [experiment.contribution(findings) for experiment in registry.experiments]
+            files, headlines = build_report(contributions, findings)
             report = results.publish(REPORT_KEY, inputs, files, {"headlines": headlines})
     return report.about["headlines"]

@@ -1,16 +1,18 @@
 """What a study file may say. docs/study-files.md explains each key."""
 
-from dataclasses import fields
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
-from mesa_ray.stages.train import CHECKPOINT_SECONDS
-from mesa_ray.training.settings import MAX_SEED, Settings
+from mesa_ray.pipeline.training import CHECKPOINT_SECONDS
+from mesa_ray.study.registry import Registry
+from mesa_ray.training.settings import MAX_SEED, setting_types
 from mesa_ray.worlds.seeds import SLATE
 
 MAX_POLICIES = 20_000
+
+_model: Any = create_model  # Its keys come from tables, which a type checker cannot follow.
 
 
 def key_name(key: Any) -> str:
@@ -30,13 +32,14 @@ def _no_boolean(value: Any) -> Any:
 
 def _one_or_more(kind: Any) -> Any:
     def as_list(value: Any) -> Any:
-        is_list = isinstance(value, list) and (kind != tuple[float, float] or all(isinstance(v, list) for v in value))
-        return value if is_list else [value]
+        if not isinstance(value, list):
+            return [value]
+        is_one_point = kind == tuple[float, float] and not all(isinstance(item, list) for item in value)
+        return [value] if is_one_point else value
 
-    checks = [
-        BeforeValidator(_plain_value),
-        *([BeforeValidator(_no_boolean)] if kind in (int, float, int | None) else []),
-    ]
+    checks = [BeforeValidator(_plain_value)]
+    if kind in (int, float, int | None):
+        checks.append(BeforeValidator(_no_boolean))
     return Annotated[
         list[Annotated[kind, *checks]], BeforeValidator(as_list), Field(min_length=1, max_length=MAX_POLICIES)
     ]
@@ -55,7 +58,8 @@ class Section(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        allowed, renamed = list(cls.model_fields), {}
+        allowed = list(cls.model_fields)
+        renamed = {}
         for key, value in data.items():
             name = key_name(key)
             if name not in allowed:
@@ -68,14 +72,14 @@ class Section(BaseModel):
 
 
 OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": Literal["canonical", "clean"]}
-_GRID_KEYS = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | {f.name: f.type for f in fields(Settings)}
-_GRID_FIELDS: dict[str, Any] = {name: (_one_or_more(kind), None) for name, kind in _GRID_KEYS.items()}
+_GRID_KEYS = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | setting_types()
+_GRID_FIELDS: dict[str, tuple] = {name: (_one_or_more(kind), None) for name, kind in _GRID_KEYS.items()}
 
 # Every key takes a value or a list, and the grid is their product.
-Grid: Any = create_model("Grid", __base__=Section, **_GRID_FIELDS)
-CellAndSeed: Any = create_model("CellAndSeed", __base__=Grid, seed=(Seed, ...))
-CurriculumStage: Any = create_model(
-    "CurriculumStage",
+Grid: Any = _model("Grid", __base__=Section, **_GRID_FIELDS)
+CellAndSeed: Any = _model("CellAndSeed", __base__=Grid, seed=(Seed, ...))
+StageEntry: Any = _model(
+    "StageEntry",
     __base__=Section,
     updates=(Annotated[Whole, Field(ge=1, le=1_000_000)], ...),
     **{name: _GRID_FIELDS[name] for name in OBJECTIVE_KEYS},
@@ -89,7 +93,7 @@ class ExistingPolicy(Section):
     pretrain: str | None = None
 
 
-class Comparison(Section):
+class ComparisonEntry(Section):
     name: str | None = Field(None, max_length=200)
     a: Grid
     b: Grid
@@ -115,15 +119,20 @@ class Phase6(Section):
     layer: str | None = None
 
 
-class StudyFile(Section):
+# A key for each optional stage of the built-in experiments, which runs that stage.
+OPTIONAL_STAGES = Registry().optional_stages
+_STAGE_FIELDS: dict[str, tuple] = dict.fromkeys(OPTIONAL_STAGES, (bool, False))
+_WithStages: Any = _model("WithStages", __base__=Section, **_STAGE_FIELDS)
+
+
+class StudyFile(_WithStages):
     name: str | None = Field(None, max_length=100)
     seeds: Annotated[Whole, Field(ge=1, le=MAX_POLICIES)] | Annotated[list[Seed], Field(min_length=1)] = 10
     defaults: Grid = Grid()
     grids: list[Grid] = Field([], max_length=1000)
-    curricula: dict[str, Annotated[list[CurriculumStage], Field(min_length=2, max_length=16)]] = {}
+    curricula: dict[str, Annotated[list[StageEntry], Field(min_length=2, max_length=16)]] = {}
     policies: list[ExistingPolicy] = Field([], max_length=MAX_POLICIES)
-    compare: list[Comparison] = Field([], max_length=100)
+    compare: list[ComparisonEntry] = Field([], max_length=100)
     phase6: Phase6 = Phase6()
-    zoo: bool = False
     checkpoint_seconds: Annotated[float, BeforeValidator(_no_boolean)] = Field(default=CHECKPOINT_SECONDS, ge=0)
     compile: Annotated[Literal["auto"], Word] | bool = "auto"

@@ -1,81 +1,29 @@
-"""A held results folder, and a Ray that starts only when some work needs it."""
+"""A held results folder, and workers for its missing jobs. Studies and single commands both work through this."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
-
-from mesa_ray.distributed.connection import check_address, connect, stays_on_this_machine, under_job
+from mesa_ray.distributed.connection import connect, under_job
 from mesa_ray.errors import UserError
-from mesa_ray.output import say
-from mesa_ray.stages.batteries import Shard, ablation_jobs
-from mesa_ray.stages.machine import Gpu, probe_every_gpu
-from mesa_ray.stages.shards import missing_shards
-from mesa_ray.stages.workbench import Job
+from mesa_ray.pipeline.experiment import Experiment, PairExperiment
+from mesa_ray.pipeline.jobs import Job, batched
+from mesa_ray.pipeline.machine import Gpu
+from mesa_ray.pipeline.shards import missing_shards
+from mesa_ray.pipeline.subject import Subject
+from mesa_ray.pipeline.worker import Worker
 from mesa_ray.store.inputs import user_path
 from mesa_ray.store.lock import exclusive
 from mesa_ray.store.results import Results
+from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.terminal import progress
 
 if TYPE_CHECKING:
     from mesa_ray.distributed.actors import ActorPool
     from mesa_ray.distributed.resources import Cluster
-
-
-@dataclass(frozen=True)
-class Hardware:
-    device: str = "auto"
-    address: str | None = None
-    cpus: int | None = None
-
-    @property
-    def is_local(self) -> bool:
-        return stays_on_this_machine(self.address)
-
-    @cached_property
-    def _local_gpu(self) -> Gpu:
-        return probe_every_gpu()
-
-    @property
-    def local_gpus(self) -> int:
-        """Those that work. Ray would count an Apple GPU too, or one whose driver is too old."""
-        if self.device == "cpu" or not self.is_local or self._local_gpu.problem:
-            return 0
-        return torch.cuda.device_count()
-
-    def check(self) -> None:
-        if self.device not in ("auto", "cpu", "cuda"):
-            raise UserError(f"--device is {self.device!r}; allowed: auto, cpu, cuda")
-        if self.address is not None and not self.address.strip():
-            raise UserError("--address is empty; allowed: auto, local, or the head's host:port")
-        if not self.is_local:
-            check_address(self.address)
-        if self.is_local and self.device == "cuda":
-            self._local_gpu.require()
-        if self.cpus and not self.is_local:
-            raise UserError("--cpus does not apply to a cluster; allowed: on a private local Ray")
-
-    def choose_gpu(self, cluster: "Cluster", cpus: int = 1, gpus: int = 1) -> Gpu | None:
-        """The kind of card that the work runs on, if any. The work could keep so many CPUs busy, or so many GPUs."""
-        if self.device == "cpu":
-            return None
-        if self.device == "auto" and not cluster.offers_gpus():
-            cluster.wait_for({"CPU": 1}, cpus)  # The first nodes to join may have GPUs.
-        if self.device == "auto" and not cluster.offers_gpus():
-            if not cluster.can_grow and self._local_gpu.problem and self._local_gpu.is_there:
-                say(self._local_gpu.fallback_notice)
-            return None
-        gpu = cluster.probe_gpu(gpus) if cluster.can_grow else self._local_gpu
-        if self.device == "cuda":
-            gpu.require()
-        if gpu.problem:
-            say(gpu.fallback_notice)
-            return None
-        return gpu
 
 
 def open_results(out: str | os.PathLike[str]) -> Results:
@@ -89,16 +37,82 @@ def open_results(out: str | os.PathLike[str]) -> Results:
     return Results(out)
 
 
+class Task(NamedTuple):
+    job: Job
+    activity: str  # what the terminal says
+
+
 class Session:
+    results: Results
+
+    def run_jobs(self, activity: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
+        raise NotImplementedError
+
+    def complete(self, tasks: Iterable[Task], may_use_gpu: bool = False) -> None:
+        """Runs those of the jobs whose shards are missing, each after the jobs that it needs."""
+        waiting = self._missing(tasks)
+        while waiting:
+            unwritten = {shard for task in waiting for shard in task.job.shards}
+            ready = []
+            later = []
+            for task in waiting:
+                needed = {shard for need in task.job.needs for shard in need.shards}
+                (later if needed & unwritten else ready).append(task)
+            activity, _ = Counter(task.activity for task in ready).most_common(1)[0]
+            self.run_jobs(activity, [task.job for task in ready], may_use_gpu)
+            waiting = later
+
+    def complete_experiments(self, experiments: Sequence[Experiment], subjects: Iterable[Subject]) -> None:
+        """One subject's jobs stand together, so that a worker can keep its pair loaded."""
+        tasks = [
+            Task(job, experiment.activity)
+            for subject in subjects
+            if subject.is_usable
+            for experiment in experiments
+            for job in experiment.jobs(subject)
+        ]
+        self.complete(tasks, may_use_gpu=any(isinstance(experiment, PairExperiment) for experiment in experiments))
+
+    def _missing(self, tasks: Iterable[Task]) -> list[Task]:
+        """Each once, and with the missing jobs that they need."""
+        missing: dict[tuple[str, ...], Task] = {}
+        unchecked = list(tasks)
+        while unchecked:
+            absent = missing_shards(self.results, (shard for task in unchecked for shard in task.job.shards))
+            found = [task for task in unchecked if absent.intersection(task.job.shards)]
+            for task in found:
+                missing.setdefault(tuple(task.job.shards), task)
+            unchecked = [Task(need, task.activity) for task in found for need in task.job.needs]
+        return list(missing.values())
+
+
+class InProcessSession(Session):
+    """For work that takes less time than Ray takes to start."""
+
+    def __init__(self, results: Results, device: str) -> None:
+        self.results = results
+        self.worker = Worker(results, device)
+
+    def run_jobs(self, activity: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
+        for job in batched(jobs, on_gpu=self.worker.device != "cpu"):
+            job.run(self.worker)
+
+
+class RaySession(Session):
+    """Its Ray starts only when some work needs it."""
+
     def __init__(self, results: Results, token: str, hardware: Hardware, cleanup: ExitStack) -> None:
-        self.results, self.token, self.hardware, self._cleanup = results, token, hardware, cleanup
+        self.results = results
+        self.token = token
         self.wants_dashboard = False
         self.first_demand = (1, 1)  # the CPUs, or the GPUs, to ask for if the cluster has no nodes yet
+        self._hardware = hardware
+        self._cleanup = cleanup
         self._pool: ActorPool | None = None
 
     @cached_property
     def cluster(self) -> "Cluster":
-        hardware = self.hardware
+        hardware = self._hardware
         connection = connect(hardware.address, hardware.cpus, self.wants_dashboard, hardware.local_gpus)
         cluster = self._cleanup.enter_context(connection)
         self._cleanup.callback(self.release_actors)
@@ -106,25 +120,19 @@ class Session:
 
     @cached_property
     def gpu(self) -> Gpu | None:
-        return self.hardware.choose_gpu(self.cluster, *self.first_demand)
+        return self._hardware.choose_gpu(self.cluster, *self.first_demand)
 
-    def run_jobs(self, title: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
-        if not jobs:
-            return
-        cluster, on_gpu = self.cluster, may_use_gpu and self.gpu is not None
+    def run_jobs(self, activity: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
+        cluster = self.cluster
         from mesa_ray.distributed.actors import ActorPool
 
+        on_gpu = may_use_gpu and self.gpu is not None
         if self._pool is None or self._pool.on_gpu != on_gpu:
             self.release_actors()
-            self._pool = ActorPool(cluster, self.results, self.token, "cuda" if on_gpu else "cpu", on_gpu)
-        with progress(title, len(jobs)) as advance:
+            self._pool = ActorPool(cluster, self.results, self.token, on_gpu)
+        jobs = batched(jobs, on_gpu)
+        with progress(activity, len(jobs)) as advance:
             self._pool.run(jobs, lambda: advance(1))
-
-    def run_batteries(self, shards: Sequence[Shard]) -> None:
-        by_file = {shard.file: shard for shard in shards}
-        absent = missing_shards(self.results, by_file)
-        if missing := [shard for name, shard in by_file.items() if name in absent]:
-            self.run_jobs("Ablating", ablation_jobs(missing, self.gpu is not None), may_use_gpu=True)
 
     def stop_ray(self) -> None:
         self._cleanup.close()
@@ -136,6 +144,14 @@ class Session:
 
 
 @contextmanager
-def session(results: Results, hardware: Hardware) -> Iterator[Session]:
+def ray_session(results: Results, hardware: Hardware) -> Iterator[RaySession]:
+    """Holds the whole folder."""
     with exclusive(results) as token, ExitStack() as cleanup:
-        yield Session(results, token, hardware, cleanup)
+        yield RaySession(results, token, hardware, cleanup)
+
+
+@contextmanager
+def in_process_session(results: Results, key: str, device: str = "cpu") -> Iterator[InProcessSession]:
+    """Holds only the work of that record's key, so that other commands can use the folder meanwhile."""
+    with exclusive(results, key):
+        yield InProcessSession(results, device)

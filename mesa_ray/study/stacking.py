@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mesa_ray.stages.runs import Run
-from mesa_ray.stages.train import Stack
+from mesa_ray.pipeline.runs import Run
+from mesa_ray.pipeline.training import Stack
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.results import Results
 from mesa_ray.training.sizing import compiling_pays, stack_width

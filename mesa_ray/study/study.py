@@ -11,8 +11,8 @@ from mesa_ray.analysis.axis_u import HELD_OUT, MAIN
 from mesa_ray.errors import UserError
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
-from mesa_ray.stages.imports import Import
-from mesa_ray.stages.runs import Run
+from mesa_ray.pipeline.imports import Import
+from mesa_ray.pipeline.runs import Run
 from mesa_ray.store.formats import plain
 from mesa_ray.store.inputs import user_path
 from mesa_ray.study import grid

@@ -9,7 +9,7 @@ import pytest
 from support import TINY, contents, phase5, planted_policy, snapshot, study, write_planted_pair, write_policy
 
 from mesa_ray import api
-from mesa_ray.stages.evaluate import Catalogue
+from mesa_ray.pipeline.evaluation import Catalogue
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
 

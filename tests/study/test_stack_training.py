@@ -4,8 +4,8 @@ from dataclasses import replace
 import torch
 from support import tiny_settings
 
-from mesa_ray.stages.runs import Run, Source
-from mesa_ray.stages.train import Stack, StackTraining
+from mesa_ray.pipeline.runs import Run, Source
+from mesa_ray.pipeline.training import Stack, StackTraining
 from mesa_ray.store.results import Results
 from mesa_ray.training.objectives import Objective
 

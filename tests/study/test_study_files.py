@@ -2,7 +2,7 @@ import pytest
 from support import random_policy, write_policy
 
 from mesa_ray.errors import UserError
-from mesa_ray.stages.runs import Run
+from mesa_ray.pipeline.runs import Run
 from mesa_ray.store.results import Results
 from mesa_ray.study import estimate
 from mesa_ray.study.pairs import expected_work

@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mesa_ray.errors import UserError
-from mesa_ray.stages import gpu_check, machine
-from mesa_ray.stages.train import checkpoint_interval
+from mesa_ray.pipeline import gpu_check, machine
+from mesa_ray.pipeline.training import checkpoint_interval
 from mesa_ray.study.session import Hardware
 from mesa_ray.training import acceleration, engines, ppo
 from mesa_ray.training.acceleration import Acceleration, GraphReplay

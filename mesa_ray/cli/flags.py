@@ -2,8 +2,8 @@
 
 import argparse
 import math
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import mesa_ray
 from mesa_ray.errors import UserError
@@ -18,6 +18,9 @@ _DIRECTIONS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **texts: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **texts)
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message} (see `{self.prog} --help`)")
 
@@ -36,15 +39,17 @@ def _number(kind: type, low: float, high: float = math.inf, above: bool = False)
         except ValueError:
             value = math.nan
         if not (low <= value <= high and math.isfinite(value)) or (above and value == low):
-            limits = f"above {low}" if above else f"from {low}" + (f" to {high}" if high < math.inf else " up")
-            raise argparse.ArgumentTypeError(f"is {text!r}; allowed: a {'whole ' * (kind is int)}number {limits}")
+            noun = "a whole number" if kind is int else "a number"
+            upper = f"to {high}" if high < math.inf else "up"
+            limits = f"above {low}" if above else f"from {low} {upper}"
+            raise argparse.ArgumentTypeError(f"is {text!r}; allowed: {noun} {limits}")
         return value
 
     return convert
 
 
-def _choice(*options: str, aliases: dict[str, str] | None = None) -> dict[str, Any]:
-    """In any letter case."""
+def _choice(*options: str, aliases: dict[str, str] | None = None) -> Mapping[str, Any]:
+    """The keywords for a flag that takes one of these, in any letter case."""
     spelled = {option.lower(): option for option in options} | (aliases or {})
     return {"choices": options, "type": lambda text: spelled.get(text.lower().replace("-", "_"), text)}
 
@@ -111,7 +116,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
         help="fixes the initial weights and every draw; default: 0",
     )
     add("--mixed-lambda", type=float, metavar="λ", help="the task reward's share, for a mixed variant")
-    add("--signature-shape", **_choice("terminal", "integrated", "threshold"), help="overrides the variant's")
+    add("--signature-shape", metavar="NAME", help="terminal, integrated, threshold or a plugin's; default: the variant's")
     add("--load-checkpoint", metavar="PT", help="go on from this policy, as a curriculum's next stage")
     add("--reset-optimizer", action="store_true", help="drop the loaded checkpoint's Adam state")
     for flag in ("--updates", "--batch-envs", "--rollout-length", "--minibatch-size"):
@@ -150,6 +155,9 @@ def _evaluation(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--seeds", type=_number(int, 1, 4096), default=64, metavar="N", help="episodes, from seed 10000; default: 64"
+    )
+    parser.add_argument(
+        "--edit", dest="edits", action="append", default=[], metavar="NAME", help="a plugin's edit; several apply in order"
     )
     parser.add_argument("--out", required=True, metavar="DIR")
 
@@ -214,72 +222,90 @@ def _axis_u(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR")
 
 
-# name: handler, what it does, its flags, an example
-_COMMANDS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None], str]] = {
-    "run": ("studies.run", "Run a whole study, or what is missing of it.", _run, "small --out results/small"),
-    "report": (
+def _plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        dest="plugins",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="run this file, for its experiments, edits and reward shapes; may be given again",
+    )
+
+
+class Command(NamedTuple):
+    handler: str  # a module of this package, and its function
+    summary: str
+    add_flags: Callable[[argparse.ArgumentParser], None]
+    example: str
+    takes_plugins: bool = True
+
+
+_COMMANDS = {
+    "run": Command("studies.run", "Run a whole study, or what is missing of it.", _run, "small --out results/small"),
+    "report": Command(
         "studies.report",
         "Rebuild a run's tables, notes and page from what is on disk.",
         _report,
         "results/small",
     ),
-    "doctor": ("doctor.doctor", "Print what a run would use, and check its GPU.", _doctor, "--device cpu"),
-    "train": (
+    "doctor": Command("doctor.doctor", "Print what a run would use, and check its GPU.", _doctor, "--device cpu", takes_plugins=False),
+    "train": Command(
         "training.train",
         "Train one policy.",
         _train,
         "--variant mixed_ppo_phase3 --mixed-lambda 0.7 --progress",
     ),
-    "probe-slate": (
+    "probe-slate": Command(
         "evaluating.probe_slate",
         "Run a policy on the 13 probe cells.",
         _evaluation,
         "--policy oracle --out results/oracle",
     ),
-    "intervention-battery": (
+    "intervention-battery": Command(
         "evaluating.battery",
-        "Run a policy under the five mid-episode edits.",
+        "Run a policy under the five mid-episode interventions.",
         _evaluation,
         "--policy oracle --out results/oracle",
     ),
-    "zero-ablation": (
+    "zero-ablation": Command(
         "ablating.zero_ablation",
         "Patch five components and zero each neuron in turn.",
         lambda p: _pair(p, ray=True),
         "--pair cliff --out results/k5",
     ),
-    "axis-t-per-pc-zero-ablation": (
+    "axis-t-per-pc-zero-ablation": Command(
         "ablating.axis_t",
         "Axis T: the same for each component alone.",
         _axis_t,
         "--pair cliff --pcs 1 2 3 4 5 --out results/axis-t",
     ),
-    "axis-u-signed-effects": (
+    "axis-u-signed-effects": Command(
         "signs.axis_u",
         "Axis U: class neurons by the sign of their effect.",
         _axis_u,
         "--tables cliff=results/k5/ablation-table.csv --out results/axis-u",
     ),
-    "layer-patch": (
-        "sweeping.layer_patch",
+    "layer-patch": Command(
+        "patching.layer_patch",
         "Patch the whole of each hidden layer in turn.",
         lambda p: _pair(p, basis=False, ranks=False),
         "--pair cliff --out results/layers",
     ),
-    "k-sweep": (
-        "sweeping.k_sweep",
+    "k-sweep": Command(
+        "patching.k_sweep",
         "Patch the first K components, beside random subspaces.",
         lambda p: _pair(p, ranks=False),
         "--pair cliff --out results/k-sweep",
     ),
-    "set-ablation": (
-        "sweeping.set_ablation",
+    "set-ablation": Command(
+        "patching.set_ablation",
         "Zero a pair's top set at once, beside random sets.",
         _pair,
         "--pair cliff --out results/sets",
     ),
-    "set-transfer": (
-        "sweeping.set_transfer",
+    "set-transfer": Command(
+        "patching.set_transfer",
         "Zero one pair's top set in another, beside that pair's own.",
         _transfer,
         "--pair J1 --out results/transfer",
@@ -288,15 +314,18 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None], 
 
 
 def build_parser() -> argparse.ArgumentParser:
-    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
-    description = "When does PPO go to a false reward basin, and which neurons carry it?"
-    parser = _Parser(prog="mesa-ray", description=description, epilog="example:\n  mesa-ray run smoke", **style)
+    parser = _Parser(
+        prog="mesa-ray",
+        description="When does PPO go to a false reward basin, and which neurons carry it?",
+        epilog="example:\n  mesa-ray run smoke",
+    )
     parser.add_argument("--version", action="version", version=f"mesa-ray {mesa_ray.__version__}")
-    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
-    for name, (handler, summary, add_flags, example) in _COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=summary, epilog=f"example:\n  mesa-ray {name} {example}", **style
-        )
-        command.set_defaults(handler=handler)
-        add_flags(command)
+    subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        epilog = f"example:\n  mesa-ray {name} {command.example}"
+        subparser = subparsers.add_parser(name, help=command.summary, description=command.summary, epilog=epilog)
+        subparser.set_defaults(handler=command.handler)
+        command.add_flags(subparser)
+        if command.takes_plugins:
+            _plugins(subparser)
     return parser

@@ -1,0 +1,161 @@
+"""`layer-patch`, `k-sweep`, `set-ablation` and `set-transfer`. Each takes less time than Ray takes to start."""
+
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from mesa_ray.cli import plugins
+from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
+from mesa_ray.cli.pairs import GivenPair, directions_of
+from mesa_ray.errors import UserError
+from mesa_ray.experiments.k_sweep import KSweep
+from mesa_ray.experiments.layer_patch import LayerPatch
+from mesa_ray.experiments.patch_success import success_summary
+from mesa_ray.experiments.set_ablation import SetAblation, set_summary
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import Direction, check_comparable, choose_episodes
+from mesa_ray.output import say
+from mesa_ray.pipeline.bundled_notice import summary_contents
+from mesa_ray.pipeline.gpu_check import ready_for_patching
+from mesa_ray.pipeline.jobs import Job, read_jobs
+from mesa_ray.pipeline.machine import resolve_device
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.pairs import MAX_RANK, contrasting_episodes
+from mesa_ray.pipeline.worker import PairSource
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Document, Table, as_files
+from mesa_ray.store.results import fingerprint
+from mesa_ray.study.session import Task, in_process_session, open_results
+from mesa_ray.study.terminal import show
+
+OWN = "own"
+TRANSFERRED = "transferred"
+
+
+def _device(flags: Namespace) -> str:
+    return ready_for_patching(resolve_device(flags.device))
+
+
+def _aspects(summary: Summary) -> Json:
+    flags = summary["flags"]
+    directions = list(Direction) if flags["direction"] == "both" else [flags["direction"]]
+    return {
+        **pair_aspects(summary),
+        **{f"--{name.replace('_', '-')}": flags.get(name) for name in ("min_gap", "seeds", "layer", "basis")},
+        "--from": flags.get("source"),
+        **{f"--direction ({direction})": True for direction in directions},
+        **{f"file for {flag}": digest for flag, digest in summary.get("files_sha256", {}).items()},
+    }
+
+
+@dataclass(frozen=True)
+class _Command:
+    flags: Namespace
+    pairs: dict[str, GivenPair]  # OWN, and perhaps TRANSFERRED
+    basis: Basis | None = None
+
+    def _about(self) -> Json:
+        digests: Json = {}
+        if self.basis and self.flags.basis not in (None, "own"):
+            digests["--basis"] = self.basis.digest()
+        if lender := self.pairs.get(TRANSFERRED):
+            digests["--from"] = [lender.pair.protected.digest(), lender.pair.collapsed.digest()]
+        flags = {name: value for name, value in vars(self.flags).items() if name not in ("handler", "plugins")}
+        return self.pairs[OWN].about() | {"flags": flags, "files_sha256": digests}
+
+    def run(
+        self,
+        direction_job: Callable[[dict[str, PairSource], Direction], Job],
+        summarise: Callable[[pd.DataFrame], pd.DataFrame],
+        pair_column: bool = False,
+    ) -> None:
+        name = self.flags.command
+        key = f"command/{name}"
+        given = self.pairs[OWN]
+        about = self._about()
+        experiments = plugins.pair_experiments(self.flags)
+        results = open_results(self.flags.out)
+        with in_process_session(results, key, given.pair.device) as session:
+            check_only_adds(results, name, f"{name}.json", about, _aspects)
+            sources = {part: pair.source(results) for part, pair in self.pairs.items()}
+            for part, source in sources.items():
+                session.worker.keep(source, self.pairs[part].pair)
+            pair_set = given.pair_set(sources[OWN], self.flags)
+            plugins.check_pair_experiments_only_add(results, experiments, pair_set)
+
+            jobs = [direction_job(sources, direction) for direction in directions_of(self.flags)]
+            session.complete([Task(job, name) for job in jobs])
+            episodes = read_jobs(results, jobs)
+            if pair_column:
+                episodes["pair"] = given.role.value
+            summary = summarise(episodes)
+            about["seeds"] = sorted(set(episodes.seed))
+            contents = summary_contents(Document(name), about)
+            contents[Table(name, list(summary))] = summary
+            contents[Table(f"{name}-episodes", list(episodes))] = episodes
+            results.publish(key, fingerprint(about), as_files(contents))
+            show(summary)
+            say(f"Wrote {results.shown(name)}.csv")
+            plugins.run_pair_experiments(session, experiments, pair_set)
+
+
+def _by(columns: Sequence[str]) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    return lambda episodes: success_summary(episodes, columns)
+
+
+def layer_patch(flags: Namespace) -> None:
+    given = GivenPair.of(flags, _device(flags))
+    episodes = given.pair.episodes(None, flags.min_gap)
+
+    def direction_job(sources: dict[str, PairSource], direction: Direction) -> Job:
+        return LayerPatch().direction_job(sources[OWN], direction, episodes)
+
+    _Command(flags, {OWN: given}).run(direction_job, _by(["layer"]))
+
+
+def k_sweep(flags: Namespace) -> None:
+    given = GivenPair.of(flags, _device(flags))
+    episodes = given.pair.episodes(None, flags.min_gap)
+    _, basis = given.basis(flags, MAX_RANK)
+
+    def direction_job(sources: dict[str, PairSource], direction: Direction) -> Job:
+        return KSweep().direction_job(sources[OWN], direction, episodes, basis)
+
+    _Command(flags, {OWN: given}, basis).run(direction_job, _by(["subspace", "k"]))
+
+
+def _ablate_sets(flags: Namespace, pairs: dict[str, GivenPair]) -> None:
+    gaps = {given.pair.name: given.pair.gaps for given in pairs.values()}
+    ranked_on = choose_episodes(gaps, flags.seeds, flags.min_gap)
+    tested_on = contrasting_episodes(pairs[OWN].pair.gaps, flags.min_gap) or ranked_on
+    lender = pairs[TRANSFERRED].pair if TRANSFERRED in pairs else None
+    _, basis = pairs[OWN].basis(flags, lender=lender)
+
+    def direction_job(sources: dict[str, PairSource], direction: Direction) -> Job:
+        return SetAblation().direction_job(
+            sources[OWN], direction, basis, ranked_in=sources, ranked_on=ranked_on, tested_on=tested_on
+        )
+
+    _Command(flags, pairs, basis).run(direction_job, set_summary, pair_column=True)
+
+
+def set_ablation(flags: Namespace) -> None:
+    _ablate_sets(flags, {OWN: GivenPair.of(flags, _device(flags))})
+
+
+def set_transfer(flags: Namespace) -> None:
+    device = _device(flags)
+    given = GivenPair.of(flags, device)
+    if flags.source:
+        protected, collapsed = flags.source
+        lender = GivenPair.from_files(protected, collapsed, device)
+    elif given.is_bundled:
+        lender = GivenPair.bundled(Role.MAIN, device)
+    else:
+        raise UserError(
+            "set-transfer to your own pair needs --from PROTECTED COLLAPSED, the pair whose set it carries over"
+        )
+    check_comparable(lender.pair.protected, given.pair.protected)
+    _ablate_sets(flags, {OWN: given, TRANSFERRED: lender})

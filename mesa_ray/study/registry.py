@@ -1,0 +1,97 @@
+"""The experiments, edits and reward shapes that one run knows: ours and its plugins'. It is a value, passed in."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from mesa_ray.errors import UserError
+from mesa_ray.evaluation.edits import LayerEdit
+from mesa_ray.experiments import EXPERIMENTS
+from mesa_ray.pipeline.experiment import EVALUATE, PATCH, Experiment, PairExperiment
+from mesa_ray.pipeline.pairing import CANDIDATES
+from mesa_ray.pipeline.pairs import PAIRS_OUTPUTS
+from mesa_ray.pipeline.population import POPULATION_OUTPUTS
+from mesa_ray.store import names
+from mesa_ray.store.inputs import user_path
+from mesa_ray.store.outputs import Output, matcher
+from mesa_ray.study.plugins import Plugin, load_plugin
+from mesa_ray.training.objectives import Shape
+
+_ANY_REPLICATE = f"{names.REPLICATION}/{{replicate}}"
+_CLOSED_FOLDERS = (names.TRAINING, names.PROBE_SLATE, names.BATTERY, names.EARLIER, names.TENSORBOARD)
+
+
+def table_outputs(experiment: Experiment) -> list[Output]:
+    """All but its figures, wherever in the results folder they may land."""
+    outputs = list(experiment.outputs)
+    if isinstance(experiment, PairExperiment):
+        outputs += [output.within(_ANY_REPLICATE) for output in experiment.outputs]
+        outputs += experiment.pooled_outputs
+    return outputs
+
+
+@dataclass(frozen=True)
+class Registry:
+    experiments: Sequence[Experiment] = EXPERIMENTS
+    edits: Mapping[str, tuple[LayerEdit, ...]] = field(default_factory=dict)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    plugins: Sequence[Plugin] = ()
+
+    def with_plugins(self, paths: Iterable[str | os.PathLike[str]]) -> "Registry":
+        registry = self
+        for path in {user_path(path).resolve(): path for path in paths}.values():
+            registry = registry._with(load_plugin(path))
+        return registry
+
+    def _with(self, plugin: Plugin) -> "Registry":
+        for kind, known, new in (("edit", self.edits, plugin.edits), ("shape", self.shapes, plugin.shapes)):
+            if taken := known.keys() & new.keys():
+                raise UserError(f"{plugin.path}: the {kind} {min(taken)} is there already; allowed: another name")
+        registry = Registry(self.experiments, {**self.edits, **plugin.edits}, {**self.shapes, **plugin.shapes})
+        for experiment in plugin.experiments:
+            registry._check_has_room(experiment, plugin.path)
+            registry = Registry((*registry.experiments, experiment), registry.edits, registry.shapes)
+        return Registry(registry.experiments, registry.edits, registry.shapes, (*self.plugins, plugin))
+
+    def _check_has_room(self, experiment: Experiment, path: str) -> None:
+        if any(other.name == experiment.name for other in self.experiments):
+            raise UserError(f"{path}: there is already an experiment called {experiment.name}; allowed: another name")
+        is_taken = matcher(self.outputs).fullmatch
+        for output in (*table_outputs(experiment), *(output for plot in experiment.plots for output in plot.outputs)):
+            if output.path.partition("/")[0] in _CLOSED_FOLDERS or any(map(is_taken, output.file_names)):
+                raise UserError(f"{path}: {output.path} is another's place in the results; allowed: one of its own")
+
+    def of_stage(self, stage: str) -> list[Experiment]:
+        return [experiment for experiment in self.experiments if experiment.stage == stage]
+
+    @property
+    def pair_experiments(self) -> list[PairExperiment]:
+        return [experiment for experiment in self.experiments if isinstance(experiment, PairExperiment)]
+
+    @property
+    def optional_stages(self) -> list[str]:
+        """Those that run only when a study or `--stages` names them."""
+        stages = dict.fromkeys(experiment.stage for experiment in self.experiments)
+        return [stage for stage in stages if stage not in (EVALUATE, PATCH)]
+
+    @property
+    def stages(self) -> list[str]:
+        return ["train", EVALUATE, PATCH, *self.optional_stages, "report"]
+
+    def stage_outputs(self, stage: str) -> list[Output]:
+        """The tables of one subject of that stage, from the subject's own folder."""
+        descriptions = {EVALUATE: POPULATION_OUTPUTS, PATCH: PAIRS_OUTPUTS}
+        declared = [output for experiment in self.of_stage(stage) for output in experiment.outputs]
+        return [*descriptions.get(stage, ()), *declared]
+
+    @property
+    def outputs(self) -> list[Output]:
+        """Every table, figure and note that a run may write, apart from each policy's own files."""
+        outputs = [Output(names.PAGE), CANDIDATES, *POPULATION_OUTPUTS, *PAIRS_OUTPUTS]
+        outputs += [output.within(_ANY_REPLICATE) for output in PAIRS_OUTPUTS]
+        for experiment in self.experiments:
+            outputs += table_outputs(experiment)
+            outputs += [output for plot in experiment.plots for output in plot.outputs]
+            if experiment.part.note_file:
+                outputs.append(Output(experiment.part.note_file))
+        return list(dict.fromkeys(outputs))
