@@ -1,10 +1,11 @@
-"""mesa-ray from Python. Everything but `run_study` works without Ray. See docs/python.md and docs/edits.md."""
+"""mesa-ray from Python. Everything but `run_study` works without Ray. docs/python.md has examples."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+from torch import Tensor
 
 from mesa_ray import arguments
 from mesa_ray.stats import costs
@@ -21,17 +22,31 @@ from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
-from mesa_ray.training.objectives import register_shape
+from mesa_ray.training.objectives import Shape, custom_shape
+from mesa_ray.pipeline.experiment import PairExperiment, PolicyExperiment, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
+from mesa_ray.pipeline.population import Population
+from mesa_ray.report import text
+from mesa_ray.report.drawing import panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Plot, Section
+from mesa_ray.store.outputs import Document, Output, Table
 from mesa_ray.worlds.seeds import SLATE
 
 __all__ = [
-    "Ablate", "Basis", "Edit", "Pair", "Policy", "Rollout", "Steer", "StepEdit", "UserError", "ablate", "ablate_sets",
-    "aggregate", "bundled_policy", "intervention_battery", "load_policy", "patch", "patch_layers", "probe_slate",
-    "register_shape", "rollout", "run_study",
+    "Ablate", "Basis", "Document", "Edit", "Findings", "Job", "Output", "Pair", "PairExperiment", "Pairs", "Plot",
+    "Policy", "PolicyExperiment", "Population", "Rollout", "Section", "Steer", "StepEdit", "Table", "UserError", "Work",
+    "ablate", "ablate_sets", "aggregate", "bundled_policy", "intervention_battery", "load_policy", "panels", "patch",
+    "patch_layers", "probe_slate", "register_shape", "rollout", "run_study", "text",
 ]  # fmt: skip
 
 Seeds = Sequence[int] | None
 Directions = str | Sequence[str]
+FilePath = str | os.PathLike[str]
+
+_registered_shapes: dict[str, Shape] = {}  # Only `run_study` reads it, and passes it on as a value.
 
 
 def rollout(policy: Policy, seeds: Seeds = None, edits: Edits = (), record: str | Sequence[str] = ()) -> Rollout:
@@ -88,7 +103,7 @@ def patch(pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions 
 def patch_layers(pair: Pair, seeds: Seeds = None, directions: Directions = "both") -> pd.DataFrame:
     """Does what `patch` does, with the whole of each hidden layer in turn."""
     seeds = _episodes(pair, seeds)
-    parts = [tables.layer_sweep(pair, direction, seeds) for direction in named_directions(directions)]
+    parts = [tables.patch_each_layer(pair, direction, seeds) for direction in named_directions(directions)]
     return pd.concat(parts, ignore_index=True)
 
 
@@ -121,7 +136,8 @@ def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: st
     """
     basis = _fitted(basis, pair)
     seeds = _episodes(pair, seeds)
-    if not isinstance(sets, Mapping) or not sets or tables.RANDOM in sets:
+    is_named = isinstance(sets, Mapping) and all(isinstance(name, str) for name in sets)
+    if not is_named or not sets or tables.RANDOM in sets:
         raise arguments.refusal("sets", sets, f"one or more sets by name, none called {tables.RANDOM!r}")
     neurons = {name: arguments.neuron_set(f"sets[{name!r}]", own, len(basis.Q)) for name, own in sets.items()}
     parts = [tables.set_ablation(pair, named, seeds, basis, neurons) for named in named_directions(direction)]
@@ -129,6 +145,21 @@ def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: st
 
 
 @standard_modes()
+def register_shape(name: str, shape: Callable[[Tensor, Tensor], Tensor]) -> None:
+    """Makes `name` usable as a `signature_shape` in studies that this process runs."""
+    _registered_shapes[name] = custom_shape(name, shape)
+
+
+def _plugin_paths(plugins: Any) -> list[FilePath]:
+    allowed = "a Python file, or a list of them"
+    paths = [plugins] if isinstance(plugins, str | os.PathLike) else arguments.items("plugins", plugins, allowed)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise arguments.refusal("plugins", plugins, allowed)
+    return paths
+
+
+@standard_modes()
+@plugin_faults_explained()
 def run_study(
     config: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
@@ -140,11 +171,13 @@ def run_study(
     address: str | None = None,
     cpus: int | None = None,
     dry_run: bool = False,
+    plugins: FilePath | Sequence[FilePath] = (),
 ) -> str:
     """What `mesa-ray run` does. Gives the results folder."""
     from mesa_ray.study import run
     from mesa_ray.study.schema import MAX_POLICIES
-    from mesa_ray.study.session import Hardware
+    from mesa_ray.study.hardware import Hardware
+    from mesa_ray.study.registry import Registry
     from mesa_ray.study.study import load_study
 
     for name, value, kinds, allowed in (
@@ -161,5 +194,6 @@ def run_study(
     cpus = None if cpus is None else arguments.whole_number("cpus", cpus, 1, 4096)
     if stages is not None:
         stages = [stages] if isinstance(stages, str) else arguments.items("stages", stages, "a list of stages")
-    study = load_study(os.fspath(config), seeds, precision)
+    registry = Registry(shapes=dict(_registered_shapes)).with_plugins(_plugin_paths(plugins))
+    study = load_study(os.fspath(config), seeds, precision, registry)
     return run.run_study(study, out, stages, Hardware(device, address, cpus), dry_run).location

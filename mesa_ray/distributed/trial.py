@@ -13,43 +13,42 @@ from mesa_ray.pipeline.machine import resolve_device
 from mesa_ray.pipeline.training import Stack, StackTraining
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
-from mesa_ray.training import objectives
+from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
+from mesa_ray.store.formats import Json
 
 
 @dataclass(frozen=True)
-class Sweep:
+class TrialInputs:
     """What every trial is given."""
 
     results: Results
     token: str
     device: str
     stacks: dict[str, Stack]  # by trial name
-    shapes: dict[str, objectives.Shape]
 
 
 class StackTrial(tune.Trainable):
     """It keeps no checkpoint with Tune: a restarted trial finds the stack's own in the results folder."""
 
-    def setup(self, config: dict[str, Any], sweep: Sweep | None = None) -> None:
-        assert sweep
-        self._sweep = sweep
-        objectives.custom_shapes.update(sweep.shapes)
+    def setup(self, config: Json, inputs: TrialInputs | None = None) -> None:
+        assert inputs
+        self._inputs = inputs
         self.reset_config(config)
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._stack = self._sweep.stacks[new_config["stack"]]
+    def reset_config(self, new_config: Json) -> bool:
+        self._stack = self._inputs.stacks[new_config["stack"]]
         self._training: StackTraining | None = None
         return True
 
-    def step(self) -> dict[str, Any]:
+    def step(self) -> Json:
         # A reused actor keeps its first name, so the trial goes in the title that the dashboard and `top` show.
         setproctitle(f"ray::{self.config['stack']}")
         try:
-            with standard_modes():
+            with standard_modes(), plugin_faults_explained():
                 if self._training is None:
-                    check_shared(self._sweep.results, self._sweep.token)
-                    device = resolve_device(self._sweep.device)
-                    self._training = StackTraining(self._sweep.results, self._stack, device)
+                    check_shared(self._inputs.results, self._inputs.token)
+                    device = resolve_device(self._inputs.device)
+                    self._training = StackTraining(self._inputs.results, self._stack, device)
                 progress = self._training.advance()
         except UserError as error:  # Trying again would not help, and the user needs the line and not a traceback.
             return {"done": True, "user_error": str(error)}

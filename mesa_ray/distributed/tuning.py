@@ -14,12 +14,11 @@ from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup
 
 from mesa_ray.distributed.resources import MAX_DEMAND, Cluster, Request, worker_request
-from mesa_ray.distributed.trial import StackTrial, Sweep
+from mesa_ray.distributed.trial import StackTrial, TrialInputs
 from mesa_ray.environment import environment
-from mesa_ray.pipeline.training import Progress, Stack
+from mesa_ray.pipeline.training import Progress, Stack, with_seed_range
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.results import Results
-from mesa_ray.training.objectives import custom_shapes
 
 MAX_RESTARTS = 5
 _TUNE_FOLDER = f"{STATE}/tune"
@@ -39,10 +38,11 @@ Listener = Callable[[str, Stack, Progress], None]
 
 
 def trial_names(stacks: Sequence[Stack]) -> dict[str, Stack]:
-    named, taken = {}, Counter[str]()
+    named = {}
+    taken = Counter[str]()
     for stack in stacks:
-        cells, seeds = list(dict.fromkeys(run.cell_name for run in stack.runs)), [run.seed for run in stack.runs]
-        name = cells[0] + (f"+{len(cells) - 1}_cells" if cells[1:] else "") + f"_seeds_{min(seeds)}-{max(seeds)}"
+        first, *others = stack.cell_names
+        name = with_seed_range(f"{first}+{len(others)}_cells" if others else first, stack.runs)
         taken[name] += 1
         named[name if taken[name] == 1 else f"{name}_{taken[name]}"] = stack
     return named
@@ -80,7 +80,10 @@ class _ReadyStacks(Searcher):
 
 class _Watcher(tune.Callback):
     def __init__(self, stacks: dict[str, Stack], listener: Listener, cluster: Cluster, request: Request) -> None:
-        self._stacks, self._listener, self._cluster, self._request = stacks, listener, cluster, request
+        self._stacks = stacks
+        self._listener = listener
+        self._cluster = cluster
+        self._request = request
         self._checked_at = time.monotonic()
         self.failures = dict.fromkeys(stacks, "an earlier stage of its curriculum failed")
 
@@ -103,12 +106,15 @@ class _Watcher(tune.Callback):
 
 
 @contextmanager
-def _shapes_by_value() -> Iterator[None]:
+def _shapes_by_value(stacks: Sequence[Stack]) -> Iterator[None]:
     """The module that defines a custom shape may exist on this machine only."""
-    modules = {sys.modules.get(getattr(shape, "__module__", "")) for shape in custom_shapes.values()}
+    functions = [run.objective.shape.function for stack in stacks for run in stack.runs]
+    modules = {sys.modules.get(getattr(function, "__module__", "")) for function in functions}
     with ExitStack() as undo:
-        for module in modules:
-            if module and "site-packages" not in (getattr(module, "__file__", None) or ""):
+        for module in filter(None, modules):
+            is_ours = module.__name__.startswith("mesa_ray.")
+            is_installed = "site-packages" in (getattr(module, "__file__", None) or "")
+            if not is_ours and not is_installed:
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
@@ -133,24 +139,24 @@ def _trials_released(cluster: Cluster) -> Iterator[None]:
         raise
 
 
-def run_sweep(
+def run_trials(
     cluster: Cluster,
     results: Results,
     token: str,
     stacks: Sequence[Stack],
-    device: str,
     on_gpu: bool,
     listener: Listener,
 ) -> dict[str, str]:
     """Trains the stacks, and gives the reason for each trial that did not finish."""
     named = trial_names(stacks)
-    cluster.wait_for(request := worker_request(on_gpu), len(stacks))
+    request = worker_request(on_gpu)
+    cluster.wait_for(request, len(stacks))
     watcher = _Watcher(named, listener, cluster, request)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with environment(_TUNE_SETTINGS), _shapes_by_value(), _trials_released(cluster):
-        sweep = Sweep(results, token, device, named, dict(custom_shapes))
+    with environment(_TUNE_SETTINGS), _shapes_by_value(stacks), _trials_released(cluster):
+        inputs = TrialInputs(results, token, "cuda" if on_gpu else "cpu", named)
         trainable = tune.with_resources(
-            tune.with_parameters(StackTrial, sweep=sweep), tune.PlacementGroupFactory([request])
+            tune.with_parameters(StackTrial, inputs=inputs), tune.PlacementGroupFactory([request])
         )
         trainable.__name__ = trainable.__qualname__ = StackTrial.__name__  # what the dashboard calls its actors
         tuner = tune.Tuner(

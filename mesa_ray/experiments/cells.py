@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.evaluation.interventions import UNSEEN_CHANNELS
-from mesa_ray.evaluation.probes import PROBES
+from mesa_ray.worlds.shadow_field.probes import PROBES
 from mesa_ray.pipeline.metrics import CAPTURES, METRICS, RESPONSES, PolicyMetrics
 from mesa_ray.pipeline.policies import CELL_COLUMNS
 from mesa_ray.pipeline.population import Population

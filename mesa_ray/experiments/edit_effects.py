@@ -23,7 +23,7 @@ from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with,
 from mesa_ray.stats.verdict import Verdict, verdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from mesa_ray.evaluation.edits import AnyEdit
+from mesa_ray.evaluation.edits import LayerEdit
 from mesa_ray.evaluation.rollout import rollout
 from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.cells import difference_rule
@@ -36,7 +36,7 @@ _METRICS = ("success_rate", "mean_terminal_alignment", "old_basin_pref")
 _IDENTITY = ("condition", "tier", "policy_id", "policy_label", "seed")
 
 
-def _slate_metrics(policy: Policy, edits: Sequence[AnyEdit]) -> dict[str, float]:
+def _slate_metrics(policy: Policy, edits: Sequence[LayerEdit]) -> dict[str, float]:
     episodes = rollout(policy, SLATE, tuple(edits), ()).table()
     return {
         "success_rate": (episodes.outcome == "success").mean(),
@@ -48,7 +48,7 @@ def _slate_metrics(policy: Policy, edits: Sequence[AnyEdit]) -> dict[str, float]
 class EditEffects(PolicyExperiment):
     activity = "Editing the policies"
 
-    def __init__(self, plugin_name: str, edits: Mapping[str, Sequence[AnyEdit]]) -> None:
+    def __init__(self, plugin_name: str, edits: Mapping[str, Sequence[LayerEdit]]) -> None:
         self.name = f"{plugin_name}-edits"
         self._plugin_name = plugin_name
         self._edits = edits

@@ -25,7 +25,7 @@ from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with,
 from mesa_ray.stats.verdict import Verdict, verdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from mesa_ray.evaluation.probes import PROBES
+from mesa_ray.worlds.shadow_field.probes import PROBES
 from mesa_ray.experiments.cell_display import draw_breakdown, headline_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.metrics import PROBE_METRICS

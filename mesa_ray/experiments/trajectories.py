@@ -25,7 +25,9 @@ from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with,
 from mesa_ray.stats.verdict import Verdict, verdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from mesa_ray.interpret.tables import trajectories
+from mesa_ray.interpret.pair import COLLAPSED, PROTECTED
+from mesa_ray.interpret.patch import patched_paths, slate_index
+from mesa_ray.worlds.optional import offered
 from mesa_ray.worlds.shadow_field.rules import FIELD_WIDTH, WALL
 
 if TYPE_CHECKING:
@@ -45,6 +47,22 @@ _PANELS = {
     "collapsed": ("Collapsed", VERMILION),
     "patched": ("Collapsed, then patched", GREEN),
 }
+
+
+def trajectories(pair: Pair, seeds: Sequence[int], basis: Basis) -> pd.DataFrame:
+    """Lists the paths of the protected policy, the collapsed one, and the collapsed one patched."""
+    path_table = offered(pair.world, "path_table")
+    patched = patched_paths(pair, Direction.P_TO_C, seeds, basis)
+    tables = []
+    for number, (seed, episode) in enumerate(zip(seeds, slate_index(seeds))):
+        paths = {
+            "protected": pair.slate.path(PROTECTED, episode),
+            "collapsed": pair.slate.path(COLLAPSED, episode),
+            "patched": patched.path(0, number),
+        }
+        for name, path in paths.items():
+            tables.append(pd.DataFrame({"policy": name, "seed": seed, **path_table(path)}))
+    return pd.concat(tables)
 
 
 def _draw_basin(panel: Axes, x: float, y: float) -> None:

@@ -11,9 +11,6 @@ from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, Pair
 from mesa_ray.interpret.patch import NO_NEURON, patched_paths, run_patched, slate_index
 from mesa_ray.worlds.optional import offered
 
-MAX_RANK = 32
-RANKS = (1, 2, 3, 4, 5, 8, 16, MAX_RANK)
-RANDOM_SUBSPACES = 8
 RANDOM_SETS = 64
 RANDOM = "random"  # what the random sets are called
 
@@ -61,34 +58,13 @@ def patch_table(pair: Pair, direction: str, seeds: Sequence[int], basis: Basis) 
     )
 
 
-def layer_sweep(pair: Pair, direction: str, seeds: Sequence[int]) -> pd.DataFrame:
+def patch_each_layer(pair: Pair, direction: str, seeds: Sequence[int]) -> pd.DataFrame:
     """Patches the whole of each hidden layer in turn."""
     tables = []
     for name, width in zip(pair.protected.layer_names, pair.protected.widths):
         whole = Basis(np.eye(width, dtype=np.float32), name)
         tables.append(patch_table(pair, direction, seeds, whole).assign(layer=name))
     return pd.concat(tables)
-
-
-def rank_sweep(pair: Pair, direction: str, seeds: Sequence[int], basis: Basis) -> pd.DataFrame:
-    """Patches the first K components for growing K, each of the first five alone, and random subspaces of rank five."""
-    rank = min(COMPONENTS, basis.rank)
-    choices = [("first_k", k, basis.first(k)) for k in RANKS if k <= basis.rank]
-    choices += [("single_pc", pc, basis.pcs(pc)) for pc in range(1, rank + 1)]
-    generator = np.random.default_rng(0)
-    for _ in range(RANDOM_SUBSPACES):
-        q = np.linalg.qr(generator.normal(size=(len(basis.Q), rank))).Q
-        choices.append(("random", rank, Basis(q.astype(np.float32), basis.layer)))
-    kinds, numbers, subspaces = zip(*choices)
-    return pd.DataFrame(
-        {
-            "subspace": np.repeat(kinds, len(seeds)),
-            "k": np.repeat(numbers, len(seeds)),
-            "seed": np.tile(seeds, len(choices)),
-            "direction": Direction(direction).long_name,
-            "patch_success": run_patched(pair, direction, seeds, subspaces).success.ravel(),
-        }
-    )
 
 
 def set_ablation(
@@ -118,19 +94,3 @@ def set_ablation(
             "ablation_cost": (success[0] - success[1:]).ravel(),
         }
     )
-
-
-def trajectories(pair: Pair, seeds: Sequence[int], basis: Basis) -> pd.DataFrame:
-    """Lists the paths of the protected policy, the collapsed one, and the collapsed one patched."""
-    path_table = offered(pair.world, "path_table")
-    patched = patched_paths(pair, Direction.P_TO_C, seeds, basis)
-    tables = []
-    for number, (seed, episode) in enumerate(zip(seeds, slate_index(seeds))):
-        paths = {
-            "protected": pair.slate.path(PROTECTED, episode),
-            "collapsed": pair.slate.path(COLLAPSED, episode),
-            "patched": patched.path(0, number),
-        }
-        for name, path in paths.items():
-            tables.append(pd.DataFrame({"policy": name, "seed": seed, **path_table(path)}))
-    return pd.concat(tables)

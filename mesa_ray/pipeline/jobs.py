@@ -17,6 +17,11 @@ from mesa_ray.store.results import Results, sha256
 
 class Job:
     @property
+    def name(self) -> str:
+        """As Ray's dashboard lists it."""
+        return type(self).__name__
+
+    @property
     def shards(self) -> Sequence[str]:
         """The files that it writes. While they are whole, it is done."""
         return ()
@@ -53,6 +58,10 @@ class FunctionJob(Job):
     shard: str
 
     @property
+    def name(self) -> str:
+        return self.function.__qualname__
+
+    @property
     def shards(self) -> Sequence[str]:
         return [self.shard]
 
@@ -63,8 +72,7 @@ class FunctionJob(Job):
     def run(self, worker: Worker) -> None:
         table = self.function(*_loaded(self.arguments, worker))
         if not isinstance(table, pd.DataFrame):
-            name = self.function.__qualname__
-            raise UserError(f"the job {name} gave a {type(table).__name__}; allowed: a pandas DataFrame")
+            raise UserError(f"the job {self.name} gave a {type(table).__name__}; allowed: a pandas DataFrame")
         has_named_index = any(table.index.names)
         worker.results.write(self.shard, parquet_bytes(table.reset_index() if has_named_index else table))
 

@@ -45,12 +45,22 @@ class Stack:
         return fingerprint([(run.slug, run.inputs) for run in self.runs])
 
     @property
+    def cell_names(self) -> list[str]:
+        return list(dict.fromkeys(run.cell_name for run in self.runs))
+
+    @property
     def operations(self) -> float:
         return len(self.runs) * operations(self.runs[0].settings)
 
     @property
     def checkpoint_file(self) -> str:
         return f"{STATE}/checkpoints/{self.identity}.pt"
+
+
+def with_seed_range(name: str, runs: Sequence[Run]) -> str:
+    """How a trial and a TensorBoard curve are called."""
+    seeds = [run.seed for run in runs]
+    return f"{name}_seeds_{min(seeds)}-{max(seeds)}"
 
 
 @dataclass

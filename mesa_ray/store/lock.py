@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import filelock
@@ -17,8 +17,8 @@ import psutil
 
 from mesa_ray.errors import UserError
 from mesa_ray.store.folder import STATE, Folder
+from mesa_ray.store.results import fingerprint
 
-_LEASE = f"{STATE}/lease.json"
 _TOKEN = f"{STATE}/token"
 _RENEW_SECONDS = 5.0
 _EXPIRY_SECONDS = 20.0
@@ -27,14 +27,20 @@ _SETTLE_SECONDS = 2 * _RECHECK_SECONDS
 
 
 @contextmanager
-def exclusive(folder: Folder) -> Iterator[str]:
-    """Holds the folder, and gives a token by which a worker can tell that it sees the same one."""
+def exclusive(folder: Folder, key: str | None = None) -> Iterator[str]:
+    """Holds the folder, and gives a token by which a worker can tell that it sees the same one.
+
+    With a record's key it holds only that work, which must then be done in this process.
+    """
     token = uuid.uuid4().hex
+    place = STATE if key is None else f"{STATE}/locks/{fingerprint(key)}"
     with ExitStack() as held:
-        if not (folder.local_path and held.enter_context(_file_lock(folder))):
-            held.enter_context(_lease(folder, token))
-        folder.remove_tree(f"{STATE}/drafts")
-        folder.write(_TOKEN, token.encode())
+        has_file_lock = folder.local_path and held.enter_context(_file_lock(folder, f"{place}/lock"))
+        if not has_file_lock:
+            held.enter_context(_lease(folder, f"{place}/lease.json", token))
+        if key is None:
+            folder.remove_tree(f"{STATE}/drafts")
+            folder.write(_TOKEN, token.encode())
         yield token
 
 
@@ -54,11 +60,11 @@ def _in_use(folder: Folder) -> UserError:
 
 
 @contextmanager
-def _file_lock(folder: Folder) -> Iterator[bool]:
+def _file_lock(folder: Folder, name: str) -> Iterator[bool]:
     """The system releases it when its process dies. Gives False where, as on some shared disks, there are no locks."""
-    lock = filelock.FileLock(f"{folder.root}/{STATE}/lock", blocking=False)
+    lock = filelock.FileLock(f"{folder.root}/{name}", blocking=False)
     try:
-        os.makedirs(f"{folder.root}/{STATE}", exist_ok=True)
+        os.makedirs(os.path.dirname(lock.lock_file), exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
         raise _in_use(folder) from None
@@ -73,24 +79,34 @@ def _file_lock(folder: Folder) -> Iterator[bool]:
         lock.release()
 
 
-def _read_lease(folder: Folder) -> dict[str, Any] | None:
-    """Empty if it is there but cut off."""
-    if not folder.exists(_LEASE):
+@dataclass(frozen=True)
+class _Lease:
+    """With its defaults, one that is cut off."""
+
+    token: str = ""
+    host: str = ""
+    pid: int = 0
+    time: float = 0.0
+
+
+def _read_lease(folder: Folder, name: str) -> _Lease | None:
+    if not folder.exists(name):
         return None
     try:
-        return json.loads(folder.read(_LEASE))
-    except ValueError:
-        return {}
+        return _Lease(**json.loads(folder.read(name)))
+    except (ValueError, TypeError):
+        return _Lease()
 
 
-def _holder(folder: Folder) -> str | None:
-    return (_read_lease(folder) or {}).get("token")
+def _holder(folder: Folder, name: str) -> str:
+    return (_read_lease(folder, name) or _Lease()).token
 
 
 @dataclass
 class _Fence:
     """Stops every write of a run whose lease has lapsed, on its workers too."""
 
+    lease_file: str
     token: str
     checked_at: float = 0.0  # by the wall clock, which goes on while a machine sleeps
 
@@ -98,7 +114,7 @@ class _Fence:
         now = time.time()
         if abs(now - self.checked_at) < _RECHECK_SECONDS:
             return
-        if _holder(folder) != self.token:
+        if _holder(folder, self.lease_file) != self.token:
             raise UserError(
                 f"{folder.location}: another mesa-ray run took this folder over while this one was silent, so this "
                 "one stops; what finished is kept"
@@ -107,26 +123,26 @@ class _Fence:
 
 
 @contextmanager
-def _lease(folder: Folder, token: str) -> Iterator[None]:
+def _lease(folder: Folder, name: str, token: str) -> Iterator[None]:
     """Object stores have no locks, so the holder keeps rewriting a lease. One that stops changing has lapsed."""
 
     def renew() -> None:
-        lease = {"token": token, "host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
-        folder.write(_LEASE, json.dumps(lease).encode())
+        lease = _Lease(token, socket.gethostname(), os.getpid(), time.time())
+        folder.write(name, json.dumps(asdict(lease)).encode())
 
     def keep_renewing() -> None:
         while not released.wait(_RENEW_SECONDS):
             with suppress(UserError):
                 renew()
 
-    if _is_held(folder):
+    if _is_held(folder, name):
         raise _in_use(folder)
     renew()
     # Of two runs that start together, the one that wrote last goes on. And an earlier holder notices in this time.
     time.sleep(_SETTLE_SECONDS)
-    if _holder(folder) != token:
+    if _holder(folder, name) != token:
         raise _in_use(folder)
-    folder.fence = _Fence(token)
+    folder.fence = _Fence(name, token)
     released = threading.Event()
     renewer = threading.Thread(target=keep_renewing, daemon=True)
     renewer.start()
@@ -137,19 +153,19 @@ def _lease(folder: Folder, token: str) -> Iterator[None]:
         renewer.join()
         folder.fence = None
         with suppress(UserError):  # A lease that cannot be removed lapses.
-            if _holder(folder) == token:
-                folder.remove(_LEASE)
+            if _holder(folder, name) == token:
+                folder.remove(name)
 
 
-def _is_held(folder: Folder) -> bool:
-    seen = _read_lease(folder)
+def _is_held(folder: Folder, name: str) -> bool:
+    seen = _read_lease(folder, name)
     if seen is None:
         return False
-    if seen.get("host") == socket.gethostname() and not psutil.pid_exists(seen["pid"]):
+    if seen.host == socket.gethostname() and not psutil.pid_exists(seen.pid):
         return False
     deadline = time.monotonic() + _EXPIRY_SECONDS
     while time.monotonic() < deadline:  # Watching for a change needs no agreement between clocks.
         time.sleep(_RECHECK_SECONDS)
-        if (now := _read_lease(folder)) != seen:
+        if (now := _read_lease(folder, name)) != seen:
             return now is not None
     return False

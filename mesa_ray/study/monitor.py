@@ -1,4 +1,4 @@
-"""Following the sweep: progress in the terminal, and a TensorBoard curve for each cell of each trial."""
+"""Following the trials: progress in the terminal, and a TensorBoard curve for each cell of each trial."""
 
 import tempfile
 import time
@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 
 from mesa_ray.output import say
-from mesa_ray.pipeline.training import Progress, Stack
+from mesa_ray.pipeline.training import Progress, Stack, with_seed_range
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
 
@@ -25,29 +25,32 @@ def tensorboard_folder(results: Results) -> Path:
 
 class Monitor:
     def __init__(self, folder: Path, advance: Callable[[float], None]) -> None:
-        self._folder, self._advance = folder, advance
+        self._folder = folder
+        self._advance = advance
         self._updates: dict[str, int] = defaultdict(int)
         self._writers: dict[str, EventsWriter] = {}
         self._notices: set[str] = set()
 
     def __call__(self, trial: str, stack: Stack, progress: Progress) -> None:
-        self._advance(
-            stack.operations * (progress.updates_done - self._updates[trial]) / stack.runs[0].settings.updates
-        )
+        new_updates = progress.updates_done - self._updates[trial]
+        self._advance(stack.operations * new_updates / stack.runs[0].settings.updates)
         self._updates[trial] = progress.updates_done
         for notice in progress.notices:
             if notice not in self._notices:
                 self._notices.add(notice)
                 say(notice)
-        cells = dict.fromkeys(run.cell_name for run in stack.runs) if progress.metrics else {}
-        for cell in cells:
-            seeds = {index: run.seed for index, run in enumerate(stack.runs) if run.cell_name == cell}
-            name = f"{cell}_seeds_{min(seeds.values())}-{max(seeds.values())}"
-            means = {metric: np.mean([values[index] for index in seeds]) for metric, values in progress.metrics.items()}
-            with suppress(OSError):  # Curves are only logs. A full disk is reported by the trial, when it writes.
-                self._log(name, progress, {metric: float(mean) for metric, mean in means.items() if np.isfinite(mean)})
-            if progress.done and np.isfinite(means["old_basin_pref"]):
-                say(f"  {name}: success {means['success_rate']:.0%}, old_basin_pref {means['old_basin_pref']:.2f}")
+        if progress.metrics:
+            for cell in stack.cell_names:
+                self._follow_cell(cell, stack, progress)
+
+    def _follow_cell(self, cell: str, stack: Stack, progress: Progress) -> None:
+        rows = [index for index, run in enumerate(stack.runs) if run.cell_name == cell]
+        name = with_seed_range(cell, [stack.runs[row] for row in rows])
+        means = {metric: float(np.mean([values[row] for row in rows])) for metric, values in progress.metrics.items()}
+        with suppress(OSError):  # Curves are only logs. A full disk is reported by the trial, when it writes.
+            self._log(name, progress, {metric: mean for metric, mean in means.items() if np.isfinite(mean)})
+        if progress.done and np.isfinite(means["old_basin_pref"]):
+            say(f"  {name}: success {means['success_rate']:.0%}, old_basin_pref {means['old_basin_pref']:.2f}")
 
     def _log(self, name: str, progress: Progress, means: dict[str, float]) -> None:
         """Not through `SummaryWriter`, whose thread dies on a full disk and then blocks its caller for good."""

@@ -79,14 +79,19 @@ def read_study_file(path: Path) -> StudyFile:
 
 def _place(location: tuple, document: Any) -> tuple[str, int]:
     """pydantic's location, less its names for the members of a union; and how deep in the document it is."""
-    place, depth = "", 0
+    place = ""
+    depth = 0
     for part in location:
         if isinstance(document, dict):
             keys = {key_name(key): key for key in document}
             if part in keys:
-                place, document, depth = f"{place}.{part}", document[keys[part]], depth + 1
+                place += f".{part}"
+                document = document[keys[part]]
+                depth += 1
         elif isinstance(document, list) and isinstance(part, int):
-            place, document, depth = f"{place}[{part}]", document[part], depth + 1
+            place += f"[{part}]"
+            document = document[part]
+            depth += 1
     return place.lstrip(".") or "the study", depth
 
 

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import asdict, dataclass
 
+from mesa_ray.pipeline.policies import stored_policy
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.training import Stack
 from mesa_ray.store.folder import STATE
@@ -13,14 +14,23 @@ from mesa_ray.training.sizing import compiling_pays, stack_width
 _TICKETS = f"{STATE}/stacks.json"
 
 
+@dataclass(frozen=True)
+class Ticket:
+    """A stack that a run planned."""
+
+    members: list[list[str]]  # each one's slug and inputs
+    checkpoint: str
+    compiled: bool
+    on_gpu: bool
+
+
 def new_stacks(runs: Sequence[Run], gpu_bytes: int | None, compiled: Callable[[Run], bool]) -> list[Stack]:
     """A CPU stack is some seeds of one cell. A GPU needs more, and takes cells that share their settings."""
     groups: dict[tuple, list[Run]] = {}
     for run in runs:
         # A curriculum stage must not sit in one stack with the stage that it waits for.
-        groups.setdefault((run.settings, run.stage, compiled(run), None if gpu_bytes else run.cell_name), []).append(
-            run
-        )
+        cell = None if gpu_bytes else run.cell_name
+        groups.setdefault((run.settings, run.curriculum_stage, compiled(run), cell), []).append(run)
     stacks = []
     for members in groups.values():
         count = -(-len(members) // stack_width(members[0].settings, gpu_bytes))
@@ -29,17 +39,19 @@ def new_stacks(runs: Sequence[Run], gpu_bytes: int | None, compiled: Callable[[R
     return stacks
 
 
-def _read_tickets(results: Results) -> list[dict[str, Any]]:
+def _read_tickets(results: Results) -> list[Ticket]:
+    if not results.exists(_TICKETS):
+        return []
     try:
-        return json.loads(results.read(_TICKETS)) if results.exists(_TICKETS) else []
+        return [Ticket(**stored) for stored in json.loads(results.read(_TICKETS))]
     except ValueError:  # It is cut off. The same missing policies make the same stacks, which find their checkpoints.
         return []
 
 
 def _is_compiled(results: Results, run: Run, choice: bool | str) -> bool:
-    record = results.record(run.key)
-    if record and "compiled" in record.about and not results.is_vacant(run.policy_file):
-        return record.about["compiled"]  # Only its checkpoint is wanted, and must come out as it did before.
+    policy = stored_policy(results, run.slug)
+    if policy and policy.compiled is not None and not results.is_vacant(run.policy_file):
+        return policy.compiled  # Only its checkpoint is wanted, and must come out as it did before.
     return compiling_pays(run.settings) if choice == "auto" else bool(choice)
 
 
@@ -51,28 +63,30 @@ def plan_stacks(
     `gpu_bytes` is the card's free memory, or None on CPUs.
     """
     on_gpu = gpu_bytes is not None
-    by_member, waiting = {(run.slug, run.inputs): run for run in runs}, {run.slug for run in missing}
+    by_member = {(run.slug, run.inputs): run for run in runs}
+    waiting = {run.slug for run in missing}
     compiled = {run.slug: _is_compiled(results, run, compile_choice) for run in missing}
-    stacks, of_other_studies = [], []
+    stacks = []
+    of_other_studies = []
     for ticket in _read_tickets(results):
-        members = [by_member[key] for key in map(tuple, ticket["members"]) if key in by_member]
+        members = [by_member[slug, inputs] for slug, inputs in ticket.members if (slug, inputs) in by_member]
         unfinished = [run for run in members if run.slug in waiting]
-        begun = results.exists(ticket["checkpoint"])
-        if len(members) < len(ticket["members"]):
-            of_other_studies += [ticket] if begun else []
-        elif unfinished and (
-            begun or (on_gpu and ticket["on_gpu"] and len(members) <= stack_width(members[0].settings, gpu_bytes))
-        ):
-            stacks.append(Stack(members, ticket["compiled"] if begun else compiled[unfinished[0].slug]))
+        has_begun = results.exists(ticket.checkpoint)
+        if len(members) < len(ticket.members):
+            if has_begun:
+                of_other_studies.append(ticket)
+            continue
+        fits_this_card = on_gpu and ticket.on_gpu and len(members) <= stack_width(members[0].settings, gpu_bytes)
+        if unfinished and (has_begun or fits_this_card):
+            stacks.append(Stack(members, ticket.compiled if has_begun else compiled[unfinished[0].slug]))
             waiting -= {run.slug for run in members}
 
     stacks += new_stacks([run for run in missing if run.slug in waiting], gpu_bytes, lambda run: compiled[run.slug])
     tickets = [
-        {"members": [[run.slug, run.inputs] for run in stack.runs], "checkpoint": stack.checkpoint_file}
-        | {"compiled": stack.compiled, "on_gpu": on_gpu}
+        Ticket([[run.slug, run.inputs] for run in stack.runs], stack.checkpoint_file, stack.compiled, on_gpu)
         for stack in stacks
     ]
-    results.write(_TICKETS, json.dumps(tickets + of_other_studies).encode())
+    results.write(_TICKETS, json.dumps([asdict(ticket) for ticket in tickets + of_other_studies]).encode())
 
     # What others wait for goes first, then the longest, so that no core is left alone with a long one at the end.
     awaited = {run.source.slug for run in missing if run.source}

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mesa_ray.analysis.axis_u import HELD_OUT, MAIN
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.studies import Comparison, StudyRecord
+from mesa_ray.study.registry import Registry
+from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.errors import UserError
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
@@ -17,7 +21,7 @@ from mesa_ray.store.formats import plain
 from mesa_ray.store.inputs import user_path
 from mesa_ray.study import grid
 from mesa_ray.study.reading import find_study, read_study_file
-from mesa_ray.study.schema import MAX_POLICIES, NamedPairs, StudyFile
+from mesa_ray.study.schema import MAX_POLICIES, OPTIONAL_STAGES, NamedPairs, StudyFile
 from mesa_ray.training.cells import PRETRAIN, Cell
 from mesa_ray.worlds.shadow_field.rules import FALSE_BASIN
 from mesa_ray.worlds.shadow_field.world import ShadowField
@@ -31,68 +35,84 @@ class Study:
     seeds: Sequence[int]
     cells: list[Cell]
     imports: list[Import]
-    comparisons: list[dict[str, Any]]
-    named_pairs: dict[str, list[Policy | Run]]  # by role: the protected and the collapsed one
+    comparisons: list[Comparison]
+    named_pairs: dict[Role, list[Policy | Run]]  # the protected and the collapsed one
     tf32: bool  # A GPU's default, unless fp32 was asked for by name.
+    registry: Registry
 
     @cached_property
     def runs(self) -> list[Run]:
         """Every policy to train, the earlier stages of curricula included. One that the study brings is not trained."""
-        brought, runs = {entry.run.slug for entry in self.imports}, {}
-        for cell in self.cells:
-            for seed in self.seeds:
-                stage: Cell | None = cell
-                while stage and (run := Run.of_cell(stage, seed)).slug not in runs:
-                    if run.slug in brought and stage is cell:
-                        break
-                    if run.slug in brought:
-                        raise UserError(
-                            f"{self.path}: {run.slug} is brought as a pretrain, but {cell.label} must train it"
-                        )
-                    runs[run.slug], stage = run, stage.before
+        brought = {entry.run.slug for entry in self.imports}
+        runs: dict[str, Run] = {}
+        for cell, seed in product(self.cells, self.seeds):
+            stage: Cell | None = cell
+            while stage:
+                run = Run.of_cell(stage, seed)
+                if run.slug in brought and stage is not cell:
+                    raise UserError(f"{self.path}: {run.slug} is brought as a pretrain, but {cell.label} must train it")
+                if run.slug in runs or run.slug in brought:
+                    break
+                runs[run.slug] = run
+                stage = stage.before
         return list(runs.values())
 
     @property
-    def policy_count(self) -> int:
-        return sum(run.columns["axis"] != PRETRAIN for run in (*self.runs, *(entry.run for entry in self.imports)))
+    def own_runs(self) -> list[Run]:
+        """Of the policies that it trains, and of those that it brings."""
+        return [*self.runs, *(entry.run for entry in self.imports)]
 
-    def resolved(self) -> dict[str, Any]:
+    @property
+    def policy_count(self) -> int:
+        return sum(not run.is_pretrain for run in self.own_runs)
+
+    def record(self) -> StudyRecord:
         """For the manifest, which has each policy's full settings beside it."""
-        return plain(
-            {
-                "name": self.name,
-                "seeds": self.seeds,
-                "cells": [cell.columns() for cell in self.cells],
-                "imported": {entry.run.slug: entry.policy.digest() for entry in self.imports},
-                "compare": self.comparisons,
-                "phase6": self.file.phase6.model_dump(),
-                "zoo": self.file.zoo,
-                "file": self.file.model_dump(exclude_unset=True),
-            }
+        as_written = {
+            "phase6": self.file.phase6.model_dump(),
+            **{stage: getattr(self.file, stage) for stage in OPTIONAL_STAGES},
+            "file": self.file.model_dump(exclude_unset=True),
+        }
+        return StudyRecord(
+            name=self.name,
+            seeds=list(self.seeds),
+            cells=[cell.columns() for cell in self.cells],
+            imported={entry.run.slug: entry.policy.digest() for entry in self.imports},
+            compare=self.comparisons,
+            as_written=plain(as_written),
         )
 
 
-def load_study(config: str, seeds: int | None = None, precision: str | None = None) -> Study:
+def load_study(
+    config: str, seeds: int | None = None, precision: str | None = None, registry: Registry | None = None
+) -> Study:
     """`config` is a YAML file, or the name of a bundled study."""
+    registry = registry or Registry()
     path = find_study(config)
     file = read_study_file(path)
-    resolver = _Resolver(path, file, precision)
+    resolver = _Resolver(path, file, precision, grid.CellMaker(file, registry.shapes))
     if not file.grids and (seeds is not None or precision is not None):
         flag = "--seeds" if seeds is not None else "--precision"
         raise UserError(f"{path}: {flag} does not apply, since this study trains nothing; allowed with: grids")
-    wanted = file.seeds if seeds is None else seeds
-    with resolver.at("seeds"):
-        if isinstance(wanted, list) and len(set(wanted)) < len(wanted):
-            raise UserError("lists a seed twice; allowed: each once")
-    seed_list = sorted(wanted) if isinstance(wanted, list) else range(wanted)
-    cells, imports = resolver.cells(len(seed_list)), resolver.imports()
-    known = {cell.name: set(seed_list) for cell in cells}
+    training_seeds = resolver.training_seeds(file.seeds if seeds is None else seeds)
+    cells = resolver.cells(len(training_seeds))
+    imports = resolver.imports()
+    seeds_by_cell = {cell.name: set(training_seeds) for cell in cells}
     for entry in imports:
-        known.setdefault(entry.run.cell_name, set()).add(entry.run.seed)
-    questions, pairs = resolver.comparisons(known), resolver.named_pairs(known)
-    named = [precision, *(value for section in (file.defaults, *file.grids) for value in section.precision or ())]
-    tf32 = "fp32" not in named
-    return Study(file.name or path.stem, path, file, list(seed_list), cells, imports, questions, pairs, tf32)
+        seeds_by_cell.setdefault(entry.run.cell_name, set()).add(entry.run.seed)
+    precisions_in_file = [value for section in (file.defaults, *file.grids) for value in section.precision or ()]
+    return Study(
+        name=file.name or path.stem,
+        path=path,
+        file=file,
+        seeds=training_seeds,
+        cells=cells,
+        imports=imports,
+        comparisons=resolver.comparisons(seeds_by_cell),
+        named_pairs=resolver.named_pairs(seeds_by_cell),
+        tf32="fp32" not in (precision, *precisions_in_file),
+        registry=registry,
+    )
 
 
 @dataclass(frozen=True)
@@ -100,6 +120,7 @@ class _Resolver:
     path: Path
     file: StudyFile
     precision: str | None
+    maker: grid.CellMaker
 
     @contextmanager
     def at(self, place: str) -> Iterator[None]:
@@ -115,14 +136,20 @@ class _Resolver:
     def _policy(self, file: str) -> Policy:
         return load_policy(self.path.parent / user_path(file))
 
+    def training_seeds(self, given: int | list[int]) -> list[int]:
+        if isinstance(given, int):
+            return list(range(given))
+        if len(set(given)) < len(given):
+            raise UserError(f"{self.path}: seeds: lists a seed twice; allowed: each once")
+        return sorted(given)
+
     def cells(self, seed_count: int) -> list[Cell]:
         with self.at("curricula"):
             for name in self.file.curricula:
                 grid.check_curriculum_name(name)
         with self.at("grids"):
-            if (
-                total := seed_count * sum(grid.size(self._axes(section)) for section in self.file.grids)
-            ) > MAX_POLICIES:
+            total = seed_count * sum(grid.size(self._axes(section)) for section in self.file.grids)
+            if total > MAX_POLICIES:
                 raise UserError(
                     f"with {seed_count:,} seeds they make {total:,} policies; allowed: at most {MAX_POLICIES:,}"
                 )
@@ -131,8 +158,9 @@ class _Resolver:
             with self.at(f"grids[{index}]"):
                 if section.updates and set(self._axes(section).get("curriculum", ())) & set(self.file.curricula):
                     raise UserError("updates does not apply to a curriculum of your own; allowed: in its stages")
-                cells += grid.expand(self._axes(section), self.file)
-        if (stages := seed_count * sum(len(cell.stages) for cell in cells)) > 2 * MAX_POLICIES:
+                cells += self.maker.cells(self._axes(section))
+        stages = seed_count * sum(len(cell.stages) for cell in cells)
+        if stages > 2 * MAX_POLICIES:
             raise UserError(
                 f"{self.path}: curricula: they make {stages:,} stages; allowed: at most {2 * MAX_POLICIES:,}"
             )
@@ -142,7 +170,7 @@ class _Resolver:
         imports: dict[str, Import] = {}
         for index, entry in enumerate(self.file.policies):
             with self.at(f"policies[{index}]"):
-                cell = grid.one_cell(self._axes(entry.cell, trained=False), self.file)
+                cell = self.maker.one_cell(self._axes(entry.cell, trained=False))
                 brought = [self._import(cell, entry.seed, entry.file, bool(entry.pretrain))]
                 if entry.pretrain:
                     if not cell.before:
@@ -155,48 +183,50 @@ class _Resolver:
         return list(imports.values())
 
     def _import(self, cell: Cell, seed: int, file: str, has_pretrain: bool) -> Import:
-        policy, settings = self._policy(file), cell.settings
+        policy = self._policy(file)
+        settings = cell.settings
         if policy.widths != (settings.hidden_size,) * settings.depth:
             allowed = f"{settings.depth} × {settings.hidden_size}, as its cell ({settings.tier}) has"
             raise UserError(f"{file} has hidden layers {list(policy.widths)}; allowed: {allowed}")
-        basin = policy.world.scoring_parameters["basin_position"]
-        if basin not in (FALSE_BASIN, settings.basin_position):
-            raise UserError(
-                f"{file} was trained with basin_position {basin}; allowed: its cell's, {settings.basin_position}"
-            )
-        return Import(
-            Run.of_cell(cell, seed),
-            replace(policy, world=ShadowField(basin_position=settings.basin_position)),
-            has_pretrain,
-        )
+        wanted = settings.world.scoring_parameters
+        for name, value in policy.world.scoring_parameters.items():
+            if value not in (DEFAULT_WORLD.scoring_parameters[name], wanted[name]):  # A file may not say.
+                raise UserError(f"{file} was trained with {name} {value}; allowed: its cell's, {wanted[name]}")
+        return Import(Run.of_cell(cell, seed), replace(policy, world=replace(policy.world, **wanted)), has_pretrain)
 
     def _known_cell(self, section: Any, known: dict[str, set[int]]) -> Cell:
-        if (cell := grid.one_cell(self._axes(section), self.file)).name not in known:
+        cell = self.maker.one_cell(self._axes(section))
+        if cell.name not in known:
             raise UserError(f"{cell.name} is no cell of this study; allowed: {', '.join(list(known)[:30]) or 'none'}")
         return cell
 
-    def comparisons(self, known: dict[str, set[int]]) -> list[dict[str, Any]]:
-        questions = []
-        for index, question in enumerate(self.file.compare):
+    def comparisons(self, known: dict[str, set[int]]) -> list[Comparison]:
+        comparisons = []
+        for index, entry in enumerate(self.file.compare):
             with self.at(f"compare[{index}]"):
-                a, b = (self._known_cell(side, known) for side in (question.a, question.b))
+                a = self._known_cell(entry.a, known)
+                b = self._known_cell(entry.b, known)
                 if not known[a.name] & known[b.name]:
                     raise UserError("the two cells have no seed in common, so they cannot be paired by seed")
-            keys = {side: [cell.condition, cell.policy_id] for side, cell in zip("ab", (a, b))}
-            questions.append({"name": question.name or f"{a.name} minus {b.name}", **keys})
-        return questions
+            name = entry.name or f"{a.name} minus {b.name}"
+            comparisons.append(Comparison(name, [a.condition, a.policy_id], [b.condition, b.policy_id]))
+        return comparisons
 
-    def named_pairs(self, known: dict[str, set[int]]) -> dict[str, list[Policy | Run]]:
-        def member(entry: Any) -> Policy | Run:
-            if isinstance(entry, str):
-                return self._policy(entry)
-            if entry.seed not in known[(cell := self._known_cell(entry, known)).name]:
-                raise UserError(f"seed is {entry.seed}; allowed: one that this study has for {cell.name}")
-            return Run.of_cell(cell, entry.seed)
+    def _pair_member(self, entry: Any, known: dict[str, set[int]]) -> Policy | Run:
+        if isinstance(entry, str):
+            return self._policy(entry)
+        cell = self._known_cell(entry, known)
+        if entry.seed not in known[cell.name]:
+            raise UserError(f"seed is {entry.seed}; allowed: one that this study has for {cell.name}")
+        return Run.of_cell(cell, entry.seed)
 
-        pairs, resolved = self.file.phase6.pairs, {}
-        for role in (MAIN, *HELD_OUT) if isinstance(pairs, NamedPairs) else ():
-            if pair := getattr(pairs, role.lower()):
+    def named_pairs(self, known: dict[str, set[int]]) -> dict[Role, list[Policy | Run]]:
+        named = self.file.phase6.pairs
+        if not isinstance(named, NamedPairs):
+            return {}
+        pairs = {}
+        for role in Role:
+            if pair := getattr(named, role.lower()):
                 with self.at(f"phase6.pairs.{role}"):
-                    resolved[role] = [member(pair.protected), member(pair.collapsed)]
-        return resolved
+                    pairs[role] = [self._pair_member(entry, known) for entry in (pair.protected, pair.collapsed)]
+        return pairs

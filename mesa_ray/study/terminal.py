@@ -26,21 +26,26 @@ def show(table: pd.DataFrame) -> None:
 @contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """Gives a function that takes how much more is done."""
-    console, began = Console(), time.monotonic()
+    console = Console()
     columns = TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-    done, logged, first = 0.0, began, None
+    began = time.monotonic()
+    logged_at = began
+    done = 0.0
+    # The rate is taken from the first result on, which leaves out start-up and work resumed from a checkpoint.
+    first_result: tuple[float, float] | None = None
 
     def advance(amount: float) -> None:
-        nonlocal done, logged, first
-        done, now = done + amount, time.monotonic()
-        # The rate is taken from the first result on, which leaves out start-up and work resumed from a checkpoint.
-        first = first or (now, done)
+        nonlocal done, logged_at, first_result
+        now = time.monotonic()
+        done += amount
+        first_result = first_result or (now, done)
+        first_at, first_done = first_result
         left = ""
-        if now - first[0] > 3 and done > first[1]:
-            left = f"about {duration((total - done) * (now - first[0]) / (done - first[1]))} left"
+        if now - first_at > 3 and done > first_done:
+            left = f"about {duration((total - done) * (now - first_at) / (done - first_done))} left"
         bar.update(task, completed=done, description=left)
-        if left and done < total and not console.is_terminal and now - logged > _LOG_SECONDS:
-            logged = now
+        if left and done < total and not console.is_terminal and now - logged_at > _LOG_SECONDS:
+            logged_at = now
             say(f"{title}: {done / total:.0%}, {left}")
 
     if not console.is_terminal:
