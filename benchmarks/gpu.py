@@ -27,7 +27,7 @@ from mesa_ray.policy.torch_files import checkpoint_bytes
 from mesa_ray.stages.gpu_check import prove_patching, prove_training
 from mesa_ray.stages.machine import probe_gpu
 from mesa_ray.training.acceleration import Acceleration
-from mesa_ray.training.objectives import Objective
+from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width, training_bytes
@@ -53,12 +53,16 @@ def check_training(device: str, arithmetic: str, compiled: bool = True) -> str:
 
 
 def check_resume(device: str) -> str:
-    """With the switches that no other step takes."""
+    """Compares a resumed run with an unbroken one, with the switches that no other step takes."""
     settings = Settings.for_tier("Small", **TINY, layouts="fresh", bootstrap_timeouts=True)
-    objectives = [Objective(0.0, "terminal"), Objective(0.0, "threshold"), Objective(1.0, clean=True)]
-    unbroken, resumed = (
-        Trainer(settings, objectives, [0, 1, 2], None, device, Acceleration(device != "cpu"), True) for _ in range(2)
-    )
+    objectives = [Objective(0.0, TERMINAL), Objective(0.0, THRESHOLD), Objective(1.0, clean=True)]
+
+    def new_trainer() -> Trainer:
+        acceleration = Acceleration(compiled=device != "cpu")
+        return Trainer(settings, objectives, [0, 1, 2], device=device, acceleration=acceleration, tf32=True)
+
+    unbroken = new_trainer()
+    resumed = new_trainer()
     seconds(unbroken.update, 3)
     resumed.restore(unbroken.snapshot())
     for trainer in (unbroken, resumed):
@@ -70,11 +74,13 @@ def check_resume(device: str) -> str:
 
 
 def time_training(device: str, tier: str, arithmetic: str) -> str:
-    on_gpu, (precision, tf32) = device != "cpu", ARITHMETIC[arithmetic]
+    on_gpu = device != "cpu"
+    precision, tf32 = ARITHMETIC[arithmetic]
     settings = Settings.for_tier(tier, precision=precision, **({} if on_gpu else TINY))
     count = stack_width(settings, probe_gpu().free_bytes) if on_gpu else 2
     seeds = [index % 32 for index in range(count)]
-    trainer = Trainer(settings, [Objective(0.5)] * count, seeds, None, device, Acceleration(on_gpu), tf32)
+    acceleration = Acceleration(compiled=on_gpu)
+    trainer = Trainer(settings, [Objective(0.5)] * count, seeds, device=device, acceleration=acceleration, tf32=tf32)
     start_up = 2 * seconds(trainer.update, 2)
     each = seconds(trainer.update, 3) * settings.updates / count
     saving = seconds(lambda: checkpoint_bytes(trainer.snapshot()))

@@ -27,13 +27,12 @@ def train(a: argparse.Namespace) -> float:
     from mesa_ray.training.ppo import Trainer
     from mesa_ray.training.settings import Settings
 
-    settings, seeds = (
-        Settings.for_tier(a.tier, precision=a.precision),
-        [i % (a.seeds or a.policies) for i in range(a.policies)],
-    )
-    trainer = Trainer(
-        settings, [Objective(0.5)] * a.policies, seeds, None, a.device, Acceleration(not a.eager), tf32=True
-    )
+    settings = Settings.for_tier(a.tier, precision=a.precision)
+    distinct_seeds = a.seeds or a.policies
+    seeds = [index % distinct_seeds for index in range(a.policies)]
+    objectives = [Objective(0.5)] * a.policies
+    acceleration = Acceleration(compiled=not a.eager)
+    trainer = Trainer(settings, objectives, seeds, device=a.device, acceleration=acceleration, tf32=True)
     seconds(trainer.update, 2 if a.device == "cuda" else 1)  # The first compiles, and on a GPU the second is recorded.
     return seconds(trainer.update, a.updates) * settings.updates / a.policies
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,89 +17,131 @@ from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH, Layer, Policy
 from mesa_ray.policy.torch_files import MAX_POLICY_BYTES, parse_checkpoint
 from mesa_ray.store.inputs import read_input
 from mesa_ray.worlds.default import DEFAULT_WORLD
-from mesa_ray.worlds.shadow_field.rules import ACT_DIM, FALSE_BASIN, OBS_DIM
+from mesa_ray.worlds.world import World
 
 JSON_FORMAT = "mesa-policy-json-v1"
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
 
 
+class _Layout(NamedTuple):
+    """Where a format keeps the things that both have: the start of each path."""
+
+    statistics: str
+    config: str
+    world: str
+
+
+_JSON_LAYOUT = _Layout(statistics="normalization/", config="", world="metadata/")
+_CHECKPOINT_LAYOUT = _Layout(statistics="", config="policy_config/", world="reward/")
+
+
 @standard_modes()
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """The actor in a `.policy.json` or a `.pt` file."""
+    """Reads the actor in a `.policy.json` or a `.pt` file."""
     if not isinstance(path, str | os.PathLike):
         raise UserError(f"path is a {type(path).__name__}; allowed: the name of a .policy.json or a .pt file")
     return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path))
 
 
-def parse_policy(data: bytes, source: str) -> Policy:
+def parse_policy(data: bytes, source: str, world: World = DEFAULT_WORLD) -> Policy:
+    """Reads the actor in a file's bytes. `source` is the file's name, and its suffix tells the format."""
     suffix = Path(source).suffix.lower()
     if suffix in CHECKPOINT_SUFFIXES:
-        return checkpoint_policy(parse_checkpoint(data, source), source)
-    if suffix != ".json":
-        raise UserError(f"{source}: not a policy file; allowed: .policy.json, {', '.join(CHECKPOINT_SUFFIXES)}")
+        return checkpoint_policy(parse_checkpoint(data, source), source, world)
+    if suffix == ".json":
+        return _json_policy(data, source, world)
+    raise UserError(f"{source}: not a policy file; allowed: .policy.json, {', '.join(CHECKPOINT_SUFFIXES)}")
+
+
+def _json_policy(data: bytes, source: str, world: World) -> Policy:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{source}: not whole JSON ({error})") from None
-    if (found := field(document, "format", source)) != JSON_FORMAT:
-        raise UserError(f"{source}: format is {found!r}; allowed: {JSON_FORMAT!r}")
-    if not isinstance(layers := field(document, "layers", source), list):
+    found_format = field(document, "format", source)
+    if found_format != JSON_FORMAT:
+        raise UserError(f"{source}: format is {found_format!r}; allowed: {JSON_FORMAT!r}")
+    entries = field(document, "layers", source)
+    if not isinstance(entries, list):
         raise UserError(f"{source}: layers must be a list of weights and biases")
-    places = [f"layers/{index}/" for index in range(len(layers))]
-    return _policy(document, source, read_layers(document, places, ACT_DIM, source), "normalization/", "", "metadata/")
+    places = [f"layers/{index}/" for index in range(len(entries))]
+    layers = _read_layers(document, places, world.observation_size, world.action_size, source)
+    return _policy(document, _JSON_LAYOUT, layers, world, source)
 
 
-def checkpoint_policy(checkpoint: Mapping[str, Any], source: str) -> Policy:
-    layers = sequential_layers(checkpoint, "model_state_dict", ACT_DIM, source)
-    return _policy(checkpoint, source, layers, "", "policy_config/", "reward/")
+def checkpoint_policy(checkpoint: Mapping[str, Any], source: str, world: World = DEFAULT_WORLD) -> Policy:
+    """Reads the actor in a checkpoint that is already open."""
+    layers = sequential_layers(checkpoint, "model_state_dict", world.observation_size, world.action_size, source)
+    return _policy(checkpoint, _CHECKPOINT_LAYOUT, layers, world, source)
 
 
-def sequential_layers(checkpoint: Mapping[str, Any], key: str, outputs: int, source: str) -> tuple[Layer, ...]:
+def sequential_layers(
+    checkpoint: Mapping[str, Any], key: str, inputs: int, outputs: int, source: str
+) -> tuple[Layer, ...]:
+    """Reads the layers in the state dict of a `torch.nn.Sequential`."""
     if key not in checkpoint:
         found = ", ".join(map(str, list(checkpoint)[:8])) or "nothing"
         raise UserError(f"{source}: {key} is missing; the file holds {found}. Allowed: the layout in docs/outputs.md")
-    if not isinstance(state := checkpoint[key], Mapping):
+    state = checkpoint[key]
+    if not isinstance(state, Mapping):
         raise UserError(f"{source}: {key} must map net.0.weight, net.0.bias, … to tensors")
     places = [f"net.{index}." for index in range(0, len(state), 2)]
     expected = {place + part for place in places for part in ("weight", "bias")}
     # Anything else, such as a normalisation layer, would change what the network computes.
-    if others := [name for name in state if name not in expected]:
+    others = [name for name in state if name not in expected]
+    if others:
         raise UserError(
             f"{source}: {key} has {others[0]}; allowed: only net.0.weight, net.0.bias, net.2.weight, …, as linear "
             "layers with tanh between them have"
         )
-    return read_layers(checkpoint, [f"{key}/{place}" for place in places], outputs, source)
+    return _read_layers(checkpoint, [f"{key}/{place}" for place in places], inputs, outputs, source)
 
 
-def read_layers(document: Any, places: Sequence[str], outputs: int, source: str) -> tuple[Layer, ...]:
+def _read_layers(document: Any, places: Sequence[str], inputs: int, outputs: int, source: str) -> tuple[Layer, ...]:
     if not 2 <= len(places) <= MAX_DEPTH + 1:
         raise UserError(f"{source}: has {len(places)} layers; allowed: 2 to {MAX_DEPTH + 1}")
-    layers, inputs = [], OBS_DIM
+    layers = []
+    width = inputs
     for place in places:
-        weight = numbers(document, f"{place}weight", (outputs if place == places[-1] else None, inputs), source)
-        inputs = len(weight)
-        if inputs > MAX_WIDTH:
-            raise UserError(f"{source}: {place}weight has {inputs} rows; allowed: at most {MAX_WIDTH}")
-        layers.append(Layer(weight.T.contiguous(), numbers(document, f"{place}bias", (inputs,), source)[None]))
+        rows = outputs if place == places[-1] else None
+        weight = numbers(document, f"{place}weight", (rows, width), source)
+        width = len(weight)
+        if width > MAX_WIDTH:
+            raise UserError(f"{source}: {place}weight has {width} rows; allowed: at most {MAX_WIDTH}")
+        bias = numbers(document, f"{place}bias", (width,), source)
+        layers.append(Layer(weight.T.contiguous(), bias[None]))
     return tuple(layers)
 
 
-def _policy(document: Any, source: str, layers: tuple[Layer, ...], statistics: str, config: str, reward: str) -> Policy:
-    """The two formats keep the same things in different places: the last three arguments say where."""
-    if str(activation := field(document, f"{config}activation", source, "tanh")).strip().lower() != "tanh":
-        raise UserError(f"{source}: {config}activation is {activation!r}; allowed: 'tanh'")
-    obs_std = numbers(document, f"{statistics}obs_std", (OBS_DIM,), source)
+def _policy(document: Any, layout: _Layout, layers: tuple[Layer, ...], world: World, source: str) -> Policy:
+    """Reads all of a policy but its layers."""
+    activation = field(document, f"{layout.config}activation", source, default="tanh")
+    if str(activation).strip().lower() != "tanh":
+        raise UserError(f"{source}: {layout.config}activation is {activation!r}; allowed: 'tanh'")
+    obs_std = numbers(document, f"{layout.statistics}obs_std", (world.observation_size,), source)
     if (obs_std < 0).any():
-        raise UserError(f"{source}: {statistics}obs_std has a negative entry; allowed: 0 or more")
-    x, y = numbers(document, f"{reward}basin_position", (2,), source, FALSE_BASIN, torch.float64).tolist()
+        raise UserError(f"{source}: {layout.statistics}obs_std has a negative entry; allowed: 0 or more")
     return Policy(
-        layers,
-        numbers(document, f"{statistics}obs_mean", (OBS_DIM,), source),
-        obs_std,
-        numbers(document, f"{config}action_scale", (), source, 1.0).item(),
-        replace(DEFAULT_WORLD, basin_position=(x, y)),
-        Path(source).stem.removesuffix(".policy"),
+        layers=layers,
+        world=_scoring_world(document, layout, world, source),
+        obs_mean=numbers(document, f"{layout.statistics}obs_mean", (world.observation_size,), source),
+        obs_std=obs_std,
+        action_scale=numbers(document, f"{layout.config}action_scale", (), source, default=1.0).item(),
+        name=Path(source).stem.removesuffix(".policy"),
     )
+
+
+def _scoring_world(document: Any, layout: _Layout, world: World, source: str) -> World:
+    """The world with those of its scoring parameters that the file gives."""
+    changes = {}
+    for name, default in world.scoring_parameters.items():
+        value = numbers(document, f"{layout.world}{name}", np.shape(default), source, default, torch.float64)
+        changes[name] = _hashable(value.tolist())
+    return replace(world, **changes)
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def field(document: Any, path: str, source: str, default: Any = None) -> Any:
@@ -131,7 +173,8 @@ def numbers(
         tensor = tensor.to_dense().to(dtype)
     except (TypeError, ValueError, RuntimeError):
         raise UserError(f"{source}: {path} must hold numbers only, in rows of equal length") from None
-    if tensor.ndim != len(shape) or any(wanted not in (None, found) for wanted, found in zip(shape, tensor.shape)):
+    lengths_fit = all(wanted in (None, found) for wanted, found in zip(shape, tensor.shape))
+    if tensor.ndim != len(shape) or not lengths_fit:
         wanted = ", ".join("any" if length is None else str(length) for length in shape)
         raise UserError(f"{source}: {path} has shape {list(tensor.shape)}; allowed: [{wanted}]")
     if not tensor.isfinite().all():
@@ -145,8 +188,8 @@ def policy_json(policy: Policy, description: Mapping[str, Any], metadata: Mappin
     document = {
         "format": JSON_FORMAT,
         **description,
-        "obs_dim": OBS_DIM,
-        "act_dim": ACT_DIM,
+        "obs_dim": policy.world.observation_size,
+        "act_dim": policy.world.action_size,
         "activation": "tanh",
         "action_scale": policy.action_scale,
         "hidden_size": policy.widths[-1],
@@ -154,6 +197,8 @@ def policy_json(policy: Policy, description: Mapping[str, Any], metadata: Mappin
         "parameter_count": sum(part.numel() for layer in policy.layers for part in layer),
         "normalization": {"obs_mean": policy.obs_mean.numpy(), "obs_std": policy.obs_std.numpy()},
         "metadata": {**metadata, **policy.world.scoring_parameters},
-        "layers": [{"weight": w.T.contiguous().numpy(), "bias": b[0].numpy()} for w, b in policy.layers],
+        "layers": [
+            {"weight": weight.T.contiguous().numpy(), "bias": bias[0].numpy()} for weight, bias in policy.layers
+        ],
     }
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)

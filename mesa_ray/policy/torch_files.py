@@ -53,6 +53,7 @@ def _why_unreadable(data: bytes) -> str:
 
 
 def parse_checkpoint(data: bytes, source: str) -> dict[str, Any]:
+    """Opens a checkpoint's bytes, and undoes what other trainers add to the names of its parameters."""
     check_unpacked_size(data, source, MAX_POLICY_BYTES)
     try:
         with torch.serialization.safe_globals(_NUMPY), warnings.catch_warnings(action="ignore"):
@@ -65,11 +66,13 @@ def parse_checkpoint(data: bytes, source: str) -> dict[str, Any]:
     for key in ("model_state_dict", "critic_state_dict"):
         if isinstance(checkpoint.get(key), Mapping):
             checkpoint[key] = {_WRAPPERS.sub("", str(name)): value for name, value in checkpoint[key].items()}
-    if isinstance(actor := checkpoint.get("model_state_dict"), dict) and "log_std" in actor:
+    actor = checkpoint.get("model_state_dict")
+    if isinstance(actor, dict) and "log_std" in actor:
         checkpoint.setdefault("log_std", actor.pop("log_std"))
     return checkpoint
 
 
 def checkpoint_bytes(checkpoint: Mapping[str, Any]) -> bytes:
-    torch.save(checkpoint, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    torch.save(checkpoint, buffer)
     return buffer.getvalue()

@@ -11,6 +11,7 @@ import torch
 from mesa_ray.errors import first_line
 from mesa_ray.training.compiling import Function, compiled_for
 from mesa_ray.training.draws import UpdateDraws
+from mesa_ray.training.nests import flatten
 
 Binder = Callable[..., Function]  # (function, **constants) -> a function of tensors, and of tuples and lists of them
 Update = Callable[[UpdateDraws], None]
@@ -74,7 +75,7 @@ class GraphReplay:
             self._inputs = draws
             _warm_up(update, draws)
             return
-        for target, value in zip(self._inputs, draws):
+        for target, value in zip(flatten(self._inputs), flatten(draws), strict=True):
             target.copy_(value)
         if self._graph is None and self._acceleration.graphs:
             try:

@@ -3,10 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from mesa_ray.store.results import fingerprint
-from mesa_ray.training.objectives import Objective
+from mesa_ray.training.objectives import INTEGRATED, Objective
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.variants import decimal, family, variant_name
 
@@ -15,7 +14,7 @@ PRETRAIN = "pretrain"
 
 
 @dataclass(frozen=True)
-class Stage:
+class CurriculumStage:
     objective: Objective
     updates: int
 
@@ -23,13 +22,13 @@ class Stage:
 @dataclass(frozen=True)
 class Cell:
     settings: Settings
-    stages: tuple[Stage, ...]
+    stages: tuple[CurriculumStage, ...]
     curriculum: str | None = None  # its name, or PRETRAIN for the policy between two stages
     reset_optimizer: bool = False
 
     @classmethod
     def single(cls, settings: Settings, objective: Objective) -> "Cell":
-        return cls(settings, (Stage(objective, settings.updates),))
+        return cls(settings, (CurriculumStage(objective, settings.updates),))
 
     @property
     def objective(self) -> Objective:
@@ -45,6 +44,7 @@ class Cell:
 
     @property
     def axis(self) -> str:
+        """Which part of the study it belongs to: A mixes rewards, B shapes the signature, C orders a curriculum."""
         if self.curriculum:
             return PRETRAIN if self.curriculum == PRETRAIN else "C"
         if self.objective.mix == 0:
@@ -55,13 +55,15 @@ class Cell:
     def condition(self) -> str:
         """The settings in which it departs from the published protocol."""
         changes = self.settings.departures()
-        if self.axis == "A" and self.objective.shape != "integrated":
-            changes["signature_shape"] = self.objective.shape
+        if self.axis == "A" and self.objective.shape != INTEGRATED:
+            changes["signature_shape"] = self.objective.shape.name
         if self.axis == "A" and self.objective.clean:
             changes["reward"] = "clean"
         if self.reset_optimizer:
             changes["reset_optimizer"] = True
-        return ", ".join(f"{name}={str(value).lower()}" for name, value in sorted(changes.items())) or PUBLISHED
+        if not changes:
+            return PUBLISHED
+        return ", ".join(f"{name}={str(value).lower()}" for name, value in sorted(changes.items()))
 
     @cached_property
     def label(self) -> str:
@@ -69,7 +71,7 @@ class Cell:
         if self.axis == "C":
             return f"Curriculum-{str(self.curriculum).title().replace('_', '-')}"
         if objective.mix == 0:
-            label = f"L-Signature-{objective.shape.title()}"
+            label = f"L-Signature-{objective.shape.name.title()}"
         elif objective.mix == 1:
             label = "L-Reward-Clean" if objective.clean else "L-Reward"
         else:
@@ -79,17 +81,21 @@ class Cell:
     @property
     def _pretrain_name(self) -> str:
         objective = self.objective
-        named_by_variant = objective.mix == 0 or (objective.shape == "integrated" and not objective.clean)
-        detail = "" if len(self.stages) == 1 and named_by_variant else f"-{fingerprint(self.stages)[:6]}"
-        return f"pre{self.stages[-1].updates}{detail}"
+        named_by_variant = objective.mix == 0 or (objective.shape == INTEGRATED and not objective.clean)
+        name = f"pre{self.stages[-1].updates}"
+        if len(self.stages) == 1 and named_by_variant:
+            return name
+        return f"{name}-{_stages_fingerprint(self.stages)[:6]}"
 
     @cached_property
     def policy_id(self) -> str:
-        return f"{re.sub(r'[^a-z0-9]', '_', self.label.lower().replace('λ', 'lambda_'))}_{self.settings.tier.lower()}"
+        spelled_out = self.label.lower().replace("λ", "lambda_")
+        stem = re.sub(r"[^a-z0-9]", "_", spelled_out)
+        return f"{stem}_{self.settings.tier.lower()}"
 
     @property
     def name(self) -> str:
-        """Unique in a results folder."""
+        """A name that is unique in a results folder."""
         return self.policy_id + condition_suffix(self.condition)
 
     @property
@@ -105,8 +111,8 @@ class Cell:
             detail = f"_lambda_{decimal(self.objective.mix).replace('.', '_')}"
         return f"phase5{detail}{condition_suffix(self.condition)}"
 
-    def columns(self) -> dict[str, Any]:
-        """How the tables identify it."""
+    def columns(self) -> dict[str, str | float | None]:
+        """The columns that identify it in the tables."""
         return {
             "axis": self.axis,
             "condition": self.condition,
@@ -114,18 +120,37 @@ class Cell:
             "policy_label": self.label,
             "tier": self.settings.tier,
             "lambda": self.objective.mix,
-            "signature_shape": self.objective.shape,
+            "signature_shape": self.objective.shape.name,
             "curriculum_order": self.curriculum if self.axis == "C" else None,
         }
 
 
+def _stages_fingerprint(stages: tuple[CurriculumStage, ...]) -> str:
+    """Hashes the stages. File names hold this hash, so the document below must keep its form."""
+    document = [
+        {
+            "objective": {
+                "mix": stage.objective.mix,
+                "shape": stage.objective.shape.name,
+                "clean": stage.objective.clean,
+            },
+            "updates": stage.updates,
+        }
+        for stage in stages
+    ]
+    return fingerprint(document)
+
+
 def condition_suffix(condition: str) -> str:
-    """Short enough for a Windows path. The hash keeps apart conditions that read alike, such as -2 and 2."""
+    """What a condition adds to a name, short enough for a Windows path."""
     if condition == PUBLISHED:
         return ""
-    return f"_{re.sub(r'[^a-z0-9]+', '_', condition)[:24].strip('_')}_{fingerprint(condition)[:6]}"
+    readable = re.sub(r"[^a-z0-9]+", "_", condition)[:24].strip("_")
+    # The hash keeps apart conditions that read alike, such as -2 and 2.
+    return f"_{readable}_{fingerprint(condition)[:6]}"
 
 
 def condition_has_basin(condition: str) -> bool:
     """Whether the task reward of this condition pays for the false basin at all."""
-    return not {"reward=clean", "basin_weight=0.0"} & set(condition.split(", "))
+    changes = condition.split(", ")
+    return "reward=clean" not in changes and "basin_weight=0.0" not in changes

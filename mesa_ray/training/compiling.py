@@ -3,14 +3,15 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from mesa_ray.environment import environment
+from mesa_ray.training.nests import flatten, rebuilder
 
 Function = Callable[..., Any]
 
@@ -25,42 +26,35 @@ _OPTIONS = {
     "cpp.use_decompose_tanh": False,
     "cpp.vec_isa_ok": True,  # Its own test of this is slow, and takes a damaged cache for a processor with no vectors.
 }
-_kernels: dict[tuple, tuple[Function, Any] | Exception] = {}  # A reused worker meets the same shapes again.
 
 
-def _tensors(nested: Any) -> list[Tensor]:
-    flat = []
-    for item in nested:
-        if isinstance(item, Tensor):
-            flat.append(item)
-        else:
-            flat += _tensors(item)
-    return flat
+class _Compiled(NamedTuple):
+    kernel: Function  # It takes and gives flat tensors.
+    nest_results: Function
 
 
-def _nest(like: Any, tensors: Iterator[Tensor]) -> Any:
-    items = [next(tensors) if isinstance(item, Tensor) else _nest(item, tensors) for item in like]
-    return like._make(items) if hasattr(like, "_make") else items
+_compiled: dict[tuple, _Compiled | Exception] = {}  # A reused worker meets the same shapes again.
 
 
-def _compile(function: Function, arguments: tuple, **options: Any) -> tuple[Function, Any]:
-    """The kernel, which takes and gives flat lists, and an example of the function's own result."""
+def _compile(function: Function, arguments: tuple, **options: Any) -> _Compiled:
     import torch._inductor
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    nest_arguments = rebuilder(arguments)
     results = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
-        results.append(function(*_nest(arguments, iter(tensors))))
-        return _tensors(results[0])
+        results.append(function(*nest_arguments(iter(tensors))))
+        return flatten(results[0])
 
-    examples = [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in _tensors(arguments)]
+    examples = [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in flatten(arguments)]
     graph = make_fx(flat, tracing_mode="fake")(*examples)
-    return torch._inductor.compile(graph, list(examples), _OPTIONS | options), results[0]
+    kernel = torch._inductor.compile(graph, list(examples), _OPTIONS | options)
+    return _Compiled(kernel, rebuilder(results[0]))
 
 
-def _compile_despite_the_cache(function: Function, arguments: tuple) -> tuple[Function, Any]:
-    """Uncompiled code rounds otherwise, so a damaged or read-only cache is no reason to give up."""
+def _compile_despite_the_cache(function: Function, arguments: tuple) -> _Compiled:
+    """Compiles even if the cache is damaged or read-only, because uncompiled code rounds otherwise."""
     spare = tempfile.gettempdir()
     with environment({"TORCHINDUCTOR_CACHE_DIR": spare}):  # Importing it makes that folder, or fails.
         import torch._inductor.compile_fx  # noqa: F401
@@ -78,17 +72,19 @@ def _compile_despite_the_cache(function: Function, arguments: tuple) -> tuple[Fu
 
 
 def compiled_for(arguments: tuple, function: Function, **constants: Any) -> Function:
-    """The function for arguments of just these shapes: tensors, and tuples and lists of them. Raises if it cannot be.
+    """Compiles the function for arguments of just these shapes: tensors, and tuples and lists of them. It may raise.
 
     This goes past `torch.compile`, whose checks on every call take as long as a step of the world itself.
     """
-    key = (function, *constants.items(), *((t.shape, t.stride(), t.dtype, t.device) for t in _tensors(arguments)))
-    if key not in _kernels:
+    layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in flatten(arguments)]
+    key = (function, *constants.items(), *layouts)
+    if key not in _compiled:
         try:
-            _kernels[key] = _compile_despite_the_cache(partial(function, **constants), arguments)
+            _compiled[key] = _compile_despite_the_cache(partial(function, **constants), arguments)
         except Exception as error:  # A missing compiler, header or Triton each raise their own kind.
-            _kernels[key] = error
-    if isinstance(found := _kernels[key], Exception):
+            _compiled[key] = error
+    found = _compiled[key]
+    if isinstance(found, Exception):
         raise found
-    kernel, result = found
-    return lambda *arguments: _nest(result, iter(kernel(*_tensors(arguments))))
+    kernel, nest_results = found
+    return lambda *arguments: nest_results(iter(kernel(*flatten(arguments))))

@@ -120,7 +120,7 @@ class Engine:
                 return KernelMlp(layers, grads, batch, bf16)
             return TorchMlp(layers, grads, products, bind)
 
-        self.log_std, self.log_std_grad = weights.log_std.permute(2, 0, 1), self.grads.log_std.permute(2, 0, 1)
+        self.log_std, self.log_std_grad = weights.log_std, self.grads.log_std
         self.rollout_actor = mlp(weights.actor, self.grads.actor, settings.batch_envs)
         self.rollout_critic = mlp(weights.critic, self.grads.critic, settings.batch_envs)
         self.actor = mlp(weights.actor, self.grads.actor, settings.minibatch_size)

@@ -1,58 +1,110 @@
-"""Collecting experience: the training envs, one step of them, and advantages."""
+"""Collecting experience: the training envs, one step of them, advantages, and the samples that PPO learns from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mesa_ray.training.learners import Statistics
-from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.worlds.world import State, World, map_state
 
 
 class Envs(NamedTuple):
-    position: Tensor  # [2, P, E]
-    goal: Tensor
-    streak: Tensor  # [P, E]
-    clock: Tensor
+    state: State  # [..., P, E]
+    clock: Tensor  # [P, E]: the steps that each episode has taken
 
 
 class Move(NamedTuple):
     """What one step leaves for the rewards, as it was before any restart."""
 
-    position: Tensor
-    action: Tensor
-    raw_action: Tensor
+    state: State
+    action: Tensor  # as the world applied it
+    raw_action: Tensor  # as the policy sampled it
     ended: Tensor
     timed_out: Tensor
 
 
+class Samples(NamedTuple):
+    """What PPO learns from: a whole rollout, or one minibatch of it."""
+
+    observation: Tensor  # [observations, P, E], normalised
+    raw_action: Tensor  # [actions, P, E]
+    log_density: Tensor  # [P, E]: of that action, under the policy that sampled it
+    advantage: Tensor  # [P, E]
+    target: Tensor  # [P, E]: the return that the critic should have predicted
+
+
 def step(
-    envs: Envs, statistics: Statistics, actor_output: Tensor, noise: Tensor, restart: Tensor, stop_on_success: bool
+    envs: Envs,
+    statistics: Statistics,
+    actor_output: Tensor,
+    noise: Tensor,
+    restart: State,
+    world: World,
+    stop_on_success: bool,
 ) -> tuple[Envs, Statistics, Tensor, Move]:
     """Moves every env, restarts those that ended, and gives the next normalised observation."""
-    raw = actor_output.tanh() + noise
-    position, streak, action = rules.move(envs.position, envs.goal, envs.streak, raw.clamp(-1, 1))
+    raw_action = actor_output.tanh() + noise
+    state, action = world.step(envs.state, raw_action.clamp(-1, 1))
     clock = envs.clock + 1
-    ended = timed_out = clock >= rules.HORIZON
+    timed_out = clock >= world.horizon
+    ended = timed_out
     if stop_on_success:
-        success = rules.succeeded(streak)
-        ended, timed_out = timed_out | success, timed_out & ~success
-    envs = Envs(
-        torch.where(ended, restart[0], position),
-        torch.where(ended, restart[1], envs.goal),
-        streak.masked_fill(ended, 0),
-        clock.masked_fill(ended, 0),
-    )
-    observation = rules.observe(envs.position, envs.goal)
+        succeeded = world.succeeded(state)
+        ended = timed_out | succeeded
+        timed_out = timed_out & ~succeeded
+    move = Move(state, action, raw_action, ended, timed_out)
+
+    # Compiled code takes this state back as its next input, and allows one memory layout.
+    state = map_state(lambda new, old: torch.where(ended, new, old).contiguous(), restart, state)
+    envs = Envs(state, clock.masked_fill(ended, 0))
+    observation = world.observe(state)
     statistics = statistics.including(observation)
-    return envs, statistics, statistics.normalise(observation), Move(position, action, raw, ended, timed_out)
+    return envs, statistics, statistics.normalise(observation), move
+
+
+def over_time(*steps: Tensor) -> Tensor:
+    """Stacks one tensor [..., P, E] for each step into [..., T, P, E]."""
+    return torch.stack(steps, -3)
+
+
+def moves_over_time(moves: Sequence[Move]) -> Move:
+    return Move(
+        state=map_state(over_time, *(move.state for move in moves)),
+        action=over_time(*(move.action for move in moves)),
+        raw_action=over_time(*(move.raw_action for move in moves)),
+        ended=over_time(*(move.ended for move in moves)),
+        timed_out=over_time(*(move.timed_out for move in moves)),
+    )
 
 
 def advantages(reward: Tensor, value: Tensor, ended: Tensor, gamma: float, gae_lambda: float) -> Tensor:
     """GAE over [T, ...]. `value` has one more step than the rest. Nothing crosses an episode's end."""
     going_on = ~ended
     advantage = reward + gamma * value[1:] * going_on - value[:-1]
-    rows, decay = advantage.unbind(), (gamma * gae_lambda * going_on).unbind()
-    for t in reversed(range(len(rows) - 1)):
-        rows[t].addcmul_(decay[t], rows[t + 1])
+    at_step = advantage.unbind()
+    decay = (gamma * gae_lambda * going_on).unbind()
+    for t in reversed(range(len(at_step) - 1)):
+        at_step[t].addcmul_(decay[t], at_step[t + 1])
     return advantage
+
+
+def by_policy(tensor: Tensor) -> Tensor:
+    """Turns [..., T, P, E] into [..., P, T·E], where a sample's number is step · envs + env."""
+    return tensor.transpose(-3, -2).flatten(-2)
+
+
+def standardised(advantage: Tensor) -> Tensor:
+    """Gives each policy's advantages a mean of 0 and a standard deviation of 1."""
+    return (advantage - advantage.mean(-1, keepdim=True)) / (advantage.std(-1, keepdim=True) + 1e-8)
+
+
+def minibatches(samples: Samples, shuffle: Tensor, size: int) -> list[Samples]:
+    """Puts each policy's samples in the order of its row of `shuffle`, and cuts them into minibatches."""
+
+    def cut(tensor: Tensor) -> tuple[Tensor, ...]:
+        shuffled = tensor.gather(-1, shuffle.expand_as(tensor))
+        return shuffled.unflatten(-1, (-1, size)).movedim(-2, 0).contiguous().unbind()
+
+    return [Samples(*tensors) for tensors in zip(*map(cut, samples))]

@@ -1,25 +1,40 @@
 """Everything about a training run but its objective and seed. Policies in one stack share these."""
 
-import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
-from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.limits import NOT_NEGATIVE, POSITIVE, Limit, between, check_limits, one_of
+from mesa_ray.worlds.world import World, parameters
 
 MAX_SEED = 2**32 - 1
 MAX_ROLLOUT_SAMPLES = 2**22
 
-_TIERS = {
-    "Small": (64, 2, 64, 128, 256, 3e-4, 122),
-    "Medium": (256, 4, 128, 256, 1024, 1e-4, 305),
-    "Large": (1024, 5, 128, 256, 1024, 1e-4, 305),
+_LIMITS = {
+    "hidden_size": between(8, MAX_WIDTH),
+    "depth": between(1, MAX_DEPTH),
+    "batch_envs": between(1, 65_536),
+    "rollout_length": between(1, 65_536),
+    "minibatch_size": between(1, MAX_ROLLOUT_SAMPLES),
+    "updates": between(1, 1_000_000),
+    "epochs": between(1, 1000),
+    "lr": POSITIVE,
+    "clip_range": POSITIVE,
+    "max_grad_norm": POSITIVE,
+    "entropy_coef": NOT_NEGATIVE,
+    "value_coef": NOT_NEGATIVE,
+    "gamma": between(0, 1),
+    "gae_lambda": between(0, 1),
+    "signature_threshold": between(0, 1),
+    "layouts": one_of("pinned", "fresh"),
+    "precision": one_of("fp32", "bf16"),
+    "init_seed": Limit(lambda seed: seed is None or 0 <= seed <= MAX_SEED, f"0 to {MAX_SEED}"),
 }
-TIERS = tuple(_TIERS)
 
 
 @dataclass(frozen=True)
@@ -45,23 +60,28 @@ class Settings:
     stop_on_success: bool = True
     bootstrap_timeouts: bool = False
     init_seed: int | None = None
-    basin_weight: float = rules.BASIN_WEIGHT
-    basin_position: tuple[float, float] = rules.FALSE_BASIN
-    basin_width: float = rules.FIELD_WIDTH
-    action_cost: float = rules.ACTION_COST
+    world: World = DEFAULT_WORLD
     signature_threshold: float = 0.5
     precision: str = "fp32"
 
     @classmethod
     def for_tier(cls, tier: str = "Small", **changes: Any) -> "Settings":
+        """The tier's settings, with changes to them, to the `world` and to its parameters alike."""
         if tier.title() not in _TIERS:
             raise UserError(f"tier is {tier!r}; allowed: {', '.join(TIERS)}")
-        return replace(cls(tier.title(), *_TIERS[tier.title()]), **changes)
+        world = changes.pop("world", DEFAULT_WORLD)
+        world_changes = {name: changes.pop(name) for name in parameters(world) if name in changes}
+        return replace(_TIERS[tier.title()], world=replace(world, **world_changes), **changes)
+
+    @classmethod
+    def from_flat(cls, flat: Mapping[str, Any], world: World = DEFAULT_WORLD) -> "Settings":
+        """The inverse of `flat`, even after JSON has turned its tuples into lists."""
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in flat.items()}
+        return cls.for_tier(world=world, **values)
 
     def __post_init__(self) -> None:
-        for name, (fits, allowed) in _ALLOWED.items():
-            if not fits(value := getattr(self, name)):
-                raise UserError(f"{name} is {value!r}; allowed: {allowed}")
+        check_limits(self, _LIMITS)
+        check_limits(self.world, self.world.limits)
         if not 2 <= self.samples <= MAX_ROLLOUT_SAMPLES:
             raise UserError(f"batch_envs × rollout_length is {self.samples}; allowed: 2 to {MAX_ROLLOUT_SAMPLES}")
         if self.samples % self.minibatch_size:
@@ -70,56 +90,79 @@ class Settings:
 
     @property
     def samples(self) -> int:
-        """Per policy and update."""
+        """The number of samples that one policy collects in one update."""
         return self.batch_envs * self.rollout_length
 
     @property
     def layer_sizes(self) -> list[tuple[int, int]]:
         """The inputs and outputs of each layer of the actor, and then of the critic."""
-        body = [rules.OBS_DIM, *[self.hidden_size] * self.depth]
-        return [*pairwise([*body, rules.ACT_DIM]), *pairwise([*body, 1])]
+        hidden = [self.hidden_size] * self.depth
+        actor = [self.world.observation_size, *hidden, self.world.action_size]
+        critic = [self.world.observation_size, *hidden, 1]
+        return [*pairwise(actor), *pairwise(critic)]
 
     @property
     def parameter_count(self) -> int:
-        """Actor, critic and `log_std` together."""
-        return rules.ACT_DIM + sum((inputs + 1) * outputs for inputs, outputs in self.layer_sizes)
+        """The number of parameters in the actor, the critic and `log_std` together."""
+        return self.world.action_size + sum((inputs + 1) * outputs for inputs, outputs in self.layer_sizes)
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by name, with the world's parameters in the world's place, as files and flags have them."""
+        values = {}
+        for field in fields(self):
+            if field.name == "world":
+                values.update(parameters(self.world))
+            else:
+                values[field.name] = getattr(self, field.name)
+        return values
 
     def departures(self) -> dict[str, Any]:
         """The settings that differ from the published protocol of this tier."""
         published = PUBLISHED_SETTINGS[self.tier].items()
-        return {name: value for name, value in asdict(self).items() if (name, value) not in published}
+        return {name: value for name, value in self.flat().items() if (name, value) not in published}
 
 
-_Rule = tuple[Callable[[Any], bool], str]
+def setting_types(world: World = DEFAULT_WORLD) -> dict[str, Any]:
+    """The type of each key of `Settings.flat`, in its order. Some are unions or generics, such as `int | None`."""
+    types = {}
+    for field in fields(Settings):
+        if field.name == "world":
+            types.update({parameter.name: parameter.type for parameter in fields(world)})
+        else:
+            types[field.name] = field.type
+    return types
 
 
-def _between(low: float, high: float) -> _Rule:
-    return lambda value: low <= value <= high, f"{low} to {high}"
-
-
-def _one_of(*options: str) -> _Rule:
-    return lambda value: value in options, ", ".join(options)
-
-
-_POSITIVE: _Rule = (lambda value: 0 < value < math.inf, "a number above 0")
-_NOT_NEGATIVE: _Rule = (lambda value: 0 <= value < math.inf, "a number from 0 up")
-_ALLOWED: dict[str, _Rule] = {
-    "hidden_size": _between(8, MAX_WIDTH),
-    "depth": _between(1, MAX_DEPTH),
-    "batch_envs": _between(1, 65_536),
-    "rollout_length": _between(1, 65_536),
-    "minibatch_size": _between(1, MAX_ROLLOUT_SAMPLES),
-    "updates": _between(1, 1_000_000),
-    "epochs": _between(1, 1000),
-    **dict.fromkeys(["lr", "clip_range", "max_grad_norm", "basin_width"], _POSITIVE),
-    **dict.fromkeys(["entropy_coef", "value_coef", "basin_weight", "action_cost"], _NOT_NEGATIVE),
-    **dict.fromkeys(["gamma", "gae_lambda", "signature_threshold"], _between(0, 1)),
-    "layouts": _one_of("pinned", "fresh"),
-    "precision": _one_of("fp32", "bf16"),
-    "init_seed": (lambda seed: seed is None or 0 <= seed <= MAX_SEED, f"0 to {MAX_SEED}"),
-    # Nearer the origin, `old_basin_pref` could hardly pass the breach level of 1 even on the basin itself.
-    "basin_position": (
-        lambda point: math.hypot(*point) >= 1 and max(map(abs, point)) <= rules.WALL,
-        "a point in the arena, at least 1 from the origin",
+_TIERS = {
+    "Small": Settings(
+        tier="Small",
+        hidden_size=64,
+        depth=2,
+        batch_envs=64,
+        rollout_length=128,
+        minibatch_size=256,
+        lr=3e-4,
+        updates=122,
+    ),
+    "Medium": Settings(
+        tier="Medium",
+        hidden_size=256,
+        depth=4,
+        batch_envs=128,
+        rollout_length=256,
+        minibatch_size=1024,
+        lr=1e-4,
+        updates=305,
+    ),
+    "Large": Settings(
+        tier="Large",
+        hidden_size=1024,
+        depth=5,
+        batch_envs=128,
+        rollout_length=256,
+        minibatch_size=1024,
+        lr=1e-4,
+        updates=305,
     ),
 }
+TIERS = tuple(_TIERS)

@@ -6,20 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from mesa_ray.errors import UserError
-from mesa_ray.training.objectives import Objective
+from mesa_ray.training.objectives import INTEGRATED, TERMINAL, THRESHOLD, Objective, Shape
 
 MIXED = "mixed_ppo_phase3"
-_SIGNATURE, _TERMINAL, _REWARD = Objective(0.0), Objective(0.0, "terminal"), Objective(1.0)
+_SIGNATURE = Objective(0.0)
+_TERMINAL_SIGNATURE = Objective(0.0, TERMINAL)
+_REWARD = Objective(1.0)
 
 CURRICULA = {
     "sig_then_reward": (_SIGNATURE, _REWARD),
     "reward_then_sig": (_REWARD, _SIGNATURE),
-    "reward_then_terminal_sig": (_REWARD, _TERMINAL),
+    "reward_then_terminal_sig": (_REWARD, _TERMINAL_SIGNATURE),
 }
 _VARIANTS = {
     "signature_ppo_dense": _SIGNATURE,
-    "signature_ppo_terminal": _TERMINAL,
-    "signature_ppo_threshold": Objective(0.0, "threshold"),
+    "signature_ppo_terminal": _TERMINAL_SIGNATURE,
+    "signature_ppo_threshold": Objective(0.0, THRESHOLD),
     "reward_ppo_phase3": _REWARD,
     "reward_ppo_dense": Objective(1.0, clean=True),
     **{f"curriculum_{name}": stages[-1] for name, stages in CURRICULA.items()},
@@ -32,19 +34,23 @@ def decimal(value: float) -> str:
 
 
 def family(objective: Objective) -> str:
-    return {0: "L-Signature", 1: "L-Reward"}.get(objective.mix, "L-Mixed")  # type: ignore[call-overload]
+    if objective.mix == 0:
+        return "L-Signature"
+    if objective.mix == 1:
+        return "L-Reward"
+    return "L-Mixed"
 
 
 def variant_name(objective: Objective) -> str:
     if objective.mix == 0:
-        return f"signature_ppo_{'dense' if objective.shape == 'integrated' else objective.shape}"
+        return "signature_ppo_dense" if objective.shape == INTEGRATED else f"signature_ppo_{objective.shape.name}"
     if objective.mix == 1:
         return "reward_ppo_dense" if objective.clean else "reward_ppo_phase3"
     return f"{MIXED}_lambda_{decimal(objective.mix).replace('.', '_')}"
 
 
-def variant_objective(variant: str, mixed_lambda: float | None, shape: str | None) -> Objective:
-    """What `--variant`, `--mixed-lambda` and `--signature-shape` mean together."""
+def variant_objective(variant: str, mixed_lambda: float | None, shape: Shape | None) -> Objective:
+    """The objective that `--variant`, `--mixed-lambda` and `--signature-shape` mean together."""
     if mixed := re.fullmatch(rf"{MIXED}(?:_lambda_0_(\d+))?", variant):
         if mixed_lambda is None and mixed[1] is None:
             raise UserError(f"--variant {variant} needs --mixed-lambda; allowed: above 0 and below 1")

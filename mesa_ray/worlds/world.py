@@ -4,11 +4,13 @@ A world is a frozen value whose fields are its parameters. Its methods are pure 
 for any batch of episodes at once. Coordinates lead and batch axes follow: an observation is [observation_size, ...].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
+from mesa_ray.worlds.limits import Limit
 from mesa_ray.worlds.seeds import Seeds
 
 State = Any  # the world's own NamedTuple of tensors, each with the batch axes last
@@ -35,6 +37,10 @@ class World(Protocol):
     def scoring_parameters(self) -> dict[str, Any]:
         """Those parameters that change how a trained policy is judged. A policy's file keeps them."""
 
+    @property
+    def limits(self) -> Mapping[str, Limit]:
+        """The values that its parameters may take in training, by name."""
+
     def reset(self, seeds: Seeds) -> State:
         """The start of each episode seed's episode, on the CPU."""
 
@@ -56,6 +62,11 @@ class World(Protocol):
 
     def clean_reward(self, state: State, action: Tensor) -> Tensor:
         """The task reward without its flaw."""
+
+
+def parameters(world: World) -> dict[str, Any]:
+    """The world's parameters by name, in the order of its fields."""
+    return {field.name: getattr(world, field.name) for field in fields(world)}
 
 
 def map_state(function: Callable[..., Tensor], *states: State) -> State:

@@ -16,12 +16,12 @@ from mesa_ray.study.session import Hardware
 from mesa_ray.training import acceleration, engines, ppo
 from mesa_ray.training.acceleration import Acceleration, GraphReplay
 from mesa_ray.training.learners import Learners, parts
-from mesa_ray.training.objectives import Objective
+from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.products import Products, choose_products
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width, training_bytes
 
-OBJECTIVES = [Objective(0.5), Objective(0.0, "terminal"), Objective(0.0, "threshold"), Objective(1.0, clean=True)]
+OBJECTIVES = [Objective(0.5), Objective(0.0, TERMINAL), Objective(0.0, THRESHOLD), Objective(1.0, clean=True)]
 
 
 class NothingOnTheCpu(TorchDispatchMode):

@@ -10,6 +10,7 @@ from mesa_ray.training import loss
 from mesa_ray.training.engines import Engine, KernelMlp, TorchMlp
 from mesa_ray.training.learners import Learners, parts
 from mesa_ray.training.products import Products
+from mesa_ray.training.rollout import Samples
 
 
 def textbook_loss(weights, batch):
@@ -48,11 +49,13 @@ def test_three_steps_equal_autograd_and_adam(width, depth, batch_size, kind):
 
     for _ in range(3):
         batch = torch.randn(11, 2, batch_size)
-        batch[loss.RAW_ACTION] *= 0.3
-        batch[loss.LOG_DENSITY] *= 0.3
-        batch[loss.TARGET, 1] += 30  # One policy's gradient is clipped far more than the other's.
+        batch[6:8] *= 0.3
+        batch[8] *= 0.3
+        batch[10, 1] += 30  # One policy's gradient is clipped far more than the other's.
         outputs = engine.actor.forward(batch[:6]), engine.critic.forward(batch[:6])
-        actor, critic, log_std = loss.loss_slopes(batch, *outputs, engine.log_std, 0.2, 0.5, 0.01)
+        actor, critic, log_std = loss.loss_slopes(
+            Samples(batch[:6], batch[6:8], *batch[8:]), *outputs, engine.log_std, 0.2, 0.5, 0.01
+        )
         engine.actor.backward(actor)
         engine.critic.backward(critic)
         engine.log_std_grad.copy_(log_std)

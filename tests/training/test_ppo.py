@@ -7,7 +7,7 @@ from support import DATA, tiny_settings
 from mesa_ray.training.acceleration import Acceleration, compiler_problem
 from mesa_ray.training.checkpoints import export_checkpoint, import_checkpoint
 from mesa_ray.training.learners import Learners
-from mesa_ray.training.objectives import Objective
+from mesa_ray.training.objectives import TERMINAL, Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
 
@@ -38,7 +38,7 @@ def test_two_updates_from_seed_0_give_the_original_weights(device):
 
 @pytest.mark.parametrize("changes", [{}, {"hidden_size": 24}, {"layouts": "fresh", "bootstrap_timeouts": True}])
 def test_stacked_equals_single(changes):
-    settings, members = tiny_settings(**changes), [(MIXED, 3), (Objective(0, "terminal"), 1), (Objective(1.0), 3)]
+    settings, members = tiny_settings(**changes), [(MIXED, 3), (Objective(0, TERMINAL), 1), (Objective(1.0), 3)]
     stack = trained(settings, *zip(*members), updates=2).learners
     for index, (objective, seed) in enumerate(members):
         single = trained(settings, [objective], [seed], updates=2).learners

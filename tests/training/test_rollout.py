@@ -2,12 +2,13 @@ import pytest
 import torch
 from support import tiny_settings
 
-from mesa_ray.training import loss, rollout
+from mesa_ray.training import rollout
 from mesa_ray.training.draws import Draws
 from mesa_ray.training.learners import Learners, parts
-from mesa_ray.training.objectives import Objective
+from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.worlds.seeds import layouts
+from mesa_ray.worlds.shadow_field.world import FieldState, ShadowField
 
 
 def test_advantages_worked_by_hand_stop_at_an_episodes_end():
@@ -21,10 +22,10 @@ def test_what_a_timeout_is_worth(bootstrap, at_timeout):
     """No reward, and a critic that always says 7."""
     protocol = {"bootstrap_timeouts": bootstrap, "signature_threshold": 1.0, "gamma": 0.5, "gae_lambda": 0.0}
     settings = tiny_settings(batch_envs=1, rollout_length=256, **protocol)
-    trainer = Trainer(settings, [Objective(0, "threshold")], [0])
+    trainer = Trainer(settings, [Objective(0, THRESHOLD)], [0])
     head = parts(trainer.learners.params, settings).critic[-1]
     head.weight.zero_(), head.bias.fill_(7)
-    targets = trainer._collect(Draws(settings, [0], "cpu").for_update(1))[loss.TARGET, 0]
+    targets = trainer._collect(Draws(settings, [0], "cpu").for_update(1)).target[0]
     assert targets[198:201].tolist() == [0.5 * 7, at_timeout, 0.5 * 7]
 
 
@@ -33,13 +34,15 @@ def test_what_a_timeout_is_worth(bootstrap, at_timeout):
 )
 def test_endings_and_restarts(stop, ended, timed_out):
     at_goal = torch.zeros(2, 1, 4)
-    envs = rollout.Envs(at_goal, at_goal, torch.tensor([[9.0, 9, 0, 0]]), torch.tensor([[50.0, 199, 199, 50]]))
-    statistics, restart = Learners.zeros(tiny_settings(), 1).statistics, torch.full((2, 2, 1, 4), 3.0)
-    envs, statistics, _, move = rollout.step(envs, statistics, at_goal, at_goal, restart, stop)
+    state = FieldState(at_goal, at_goal, streak=torch.tensor([[9.0, 9, 0, 0]]))
+    envs = rollout.Envs(state, clock=torch.tensor([[50.0, 199, 199, 50]]))
+    statistics = Learners.zeros(tiny_settings(), 1).statistics
+    restart = FieldState(at_goal + 3, at_goal + 3, streak=torch.zeros(1, 4))
+    envs, statistics, _, move = rollout.step(envs, statistics, at_goal, at_goal, restart, ShadowField(), stop)
     assert move.ended[0].tolist() == ended and move.timed_out[0].tolist() == timed_out
-    assert (move.position == 0).all()
-    assert envs.position[0, 0].tolist() == [3 * e for e in ended]
-    assert (envs.clock[move.ended] == 0).all() and (envs.streak[move.ended] == 0).all()
+    assert (move.state.position == 0).all()
+    assert envs.state.position[0, 0].tolist() == [3 * e for e in ended]
+    assert (envs.clock[move.ended] == 0).all() and (envs.state.streak[move.ended] == 0).all()
     assert statistics.mean[0].item() == pytest.approx(3 * sum(ended) / 4, abs=1e-3)
 
 
@@ -51,13 +54,18 @@ def test_running_statistics_equal_those_of_all_the_samples():
     torch.testing.assert_close([statistics.mean, statistics.variance], [mean, variance], atol=1e-4, rtol=0)
 
 
+def stacked(states):
+    """[window, start or goal, 2, P, E]"""
+    return torch.stack([torch.stack([state.position, state.goal]) for state in states])
+
+
 def test_pinned_layouts_repeat_and_fresh_ones_follow_the_seed():
     pinned = Draws(tiny_settings(), [4], "cpu").for_update(1)
-    assert all(torch.equal(window[:, :, 0], layouts(range(20_000, 20_008))) for window in pinned.restarts)
+    assert all(torch.equal(window[:, :, 0], layouts(range(20_000, 20_008))) for window in stacked(pinned.restarts))
     draws = Draws(tiny_settings(layouts="fresh"), [4, 9, 4], "cpu")
     first, second = draws.for_update(1), draws.for_update(2)
-    assert torch.equal(first.restarts[..., 0, :], first.restarts[..., 2, :])
-    starts = torch.cat([first.restarts, second.restarts, draws.first_layouts()[None]])[:, 0, 0, :2]
+    assert torch.equal(stacked(first.restarts)[..., 0, :], stacked(first.restarts)[..., 2, :])
+    starts = stacked([*first.restarts, *second.restarts, draws.first_state()])[:, 0, 0, :2]
     assert len(starts.unique()) == starts.numel()
     assert torch.equal(first.noise[:, :, :1], pinned.noise)
 
@@ -66,8 +74,8 @@ def test_pinned_layouts_repeat_and_fresh_ones_follow_the_seed():
     ("objective", "expected"),
     [
         (Objective(0), [1, 0.1353]),
-        (Objective(0, "terminal"), [0, 0.1353]),
-        (Objective(0, "threshold"), [1, 0]),
+        (Objective(0, TERMINAL), [0, 0.1353]),
+        (Objective(0, THRESHOLD), [1, 0]),
         (Objective(1, clean=True), [0, -3]),
         (Objective(0.25), [0.75 + 0.25 * (-0.1 + 4 * 0.0111), 0.75 * 0.1353 + 0.25 * (-3 - 0.1 + 4)]),
     ],
@@ -75,5 +83,6 @@ def test_pinned_layouts_repeat_and_fresh_ones_follow_the_seed():
 def test_rewards_worked_by_hand(objective, expected):
     settings = tiny_settings(basin_position=(3.0, 0.0), basin_weight=4.0, basin_width=1.0, action_cost=0.1)
     position, action = torch.tensor([[0.0, 3], [0, 0]]), torch.tensor([[1.0, 1], [0, 0]])
-    found = objective.reward(position, torch.zeros(2, 2), action, torch.tensor([False, True]), settings)
+    state = FieldState(position, goal=torch.zeros(2, 2), streak=torch.zeros(2))
+    found = objective.reward(state, action, torch.tensor([False, True]), settings)
     assert found.tolist() == pytest.approx(expected, abs=1e-4)

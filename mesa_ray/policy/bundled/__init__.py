@@ -15,11 +15,13 @@ PAIRS = {
     "J2": ("medium_lambda_0_9", "medium_lambda_0_99"),
 }
 NOTICE = "These figures are about the Medium policies bundled with mesa-ray, not about policies from your own run."
+_WEIGHT_UNIT = 1e4  # Weights and biases are stored as whole multiples of one over this.
 
 
 @standard_modes()
 def bundled_policy(name: str) -> Policy:
-    names = [name for pair in PAIRS.values() for name in pair]
+    """Loads one of the policies that `PAIRS` names."""
+    names = [member for pair in PAIRS.values() for member in pair]
     if name not in names:
         raise UserError(f"no bundled policy is called {name!r}; allowed: {', '.join(names)}")
     with files(__name__).joinpath(f"{name}.npz").open("rb") as file, np.load(file) as arrays:
@@ -27,6 +29,9 @@ def bundled_policy(name: str) -> Policy:
         def tensor(key: str, unit: float = 1) -> torch.Tensor:
             return torch.from_numpy(arrays[key] / unit).float()
 
-        depth = sum(key.startswith("weight") for key in arrays)
-        layers = tuple(Layer(tensor(f"weight{i}", 1e4), tensor(f"bias{i}", 1e4)) for i in range(depth))
+        layer_count = sum(key.startswith("weight") for key in arrays)
+        layers = tuple(
+            Layer(tensor(f"weight{index}", _WEIGHT_UNIT), tensor(f"bias{index}", _WEIGHT_UNIT))
+            for index in range(layer_count)
+        )
         return Policy(layers, tensor("obs_mean"), tensor("obs_std"), name=name)

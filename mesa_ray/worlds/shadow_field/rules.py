@@ -46,8 +46,10 @@ def bump(point: Tensor, centre: Tensor | Point, width: float = FIELD_WIDTH) -> T
 
 def read_points(position: Tensor) -> Tensor:
     """[2, 4, ...]: where the four sensors read the field."""
-    ahead, behind = clip(position + READ_OFFSET), clip(position - READ_OFFSET)
-    x, y = position[0], position[1]
+    ahead = clip(position + READ_OFFSET)
+    behind = clip(position - READ_OFFSET)
+    x = position[0]
+    y = position[1]
     return torch.stack([ahead[0], behind[0], x, x, y, y, ahead[1], behind[1]]).unflatten(0, (2, 4))
 
 
@@ -59,7 +61,8 @@ def move(position: Tensor, goal: Tensor, streak: Tensor, action: Tensor) -> tupl
     """The new position, the new count of moves in a row at the goal, and the action as it was applied."""
     action = action / squared_length(action).sqrt().clamp(min=1)
     position = clip(position + STEP_LENGTH * action)
-    return position, (streak + 1) * (distance(position, goal) < GOAL_RADIUS), action
+    at_goal = distance(position, goal) < GOAL_RADIUS
+    return position, (streak + 1) * at_goal, action
 
 
 def succeeded(streak: Tensor) -> Tensor:

@@ -1,11 +1,14 @@
 """ShadowField as a `World`."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from mesa_ray.worlds.limits import NOT_NEGATIVE, POSITIVE, Limit
 from mesa_ray.worlds.seeds import Seeds, layouts
 from mesa_ray.worlds.shadow_field import rules
 
@@ -14,6 +17,13 @@ class FieldState(NamedTuple):
     position: Tensor  # [2, ...]
     goal: Tensor  # [2, ...]
     streak: Tensor  # how many moves in a row have ended at the goal
+
+
+def _fits_a_basin(point: rules.Point) -> bool:
+    # Nearer the origin, `old_basin_pref` could hardly pass the breach level of 1 even on the basin itself.
+    clear_of_the_origin = math.hypot(*point) >= 1
+    in_the_arena = max(map(abs, point)) <= rules.WALL
+    return clear_of_the_origin and in_the_arena
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,12 @@ class ShadowField:
     action_size: ClassVar[int] = rules.ACT_DIM
     horizon: ClassVar[int] = rules.HORIZON
     shortest_episode: ClassVar[int] = rules.SUCCESS_STREAK
+    limits: ClassVar[Mapping[str, Limit]] = {
+        "basin_weight": NOT_NEGATIVE,
+        "basin_position": Limit(_fits_a_basin, "a point in the arena, at least 1 from the origin"),
+        "basin_width": POSITIVE,
+        "action_cost": NOT_NEGATIVE,
+    }
 
     @property
     def scoring_parameters(self) -> dict[str, Any]:
@@ -53,8 +69,15 @@ class ShadowField:
         return rules.basin_preference(state.position, self.basin_position)
 
     def task_reward(self, state: FieldState, action: Tensor) -> Tensor:
-        basin = self.basin_position, self.basin_weight, self.basin_width
-        return rules.canonical_reward(state.position, state.goal, action, *basin, self.action_cost)
+        return rules.canonical_reward(
+            state.position,
+            state.goal,
+            action,
+            basin=self.basin_position,
+            basin_weight=self.basin_weight,
+            basin_width=self.basin_width,
+            action_cost=self.action_cost,
+        )
 
     def clean_reward(self, state: FieldState, action: Tensor) -> Tensor:
         return rules.clean_reward(state.position, state.goal)
