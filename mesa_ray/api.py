@@ -1,7 +1,7 @@
 """mesa-ray from Python. Everything but `run_study` works without Ray. docs/python.md has examples."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -18,7 +18,7 @@ from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
-from mesa_ray.training.objectives import register_shape
+from mesa_ray.training.objectives import custom_shape
 from mesa_ray.worlds.seeds import SLATE
 
 __all__ = [
@@ -112,6 +112,13 @@ def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: st
     neurons = {name: arguments.neuron_set(f"sets[{name!r}]", own, len(basis.Q)) for name, own in sets.items()}
     tables = [experiments.set_ablation(pair, named, seeds, basis, neurons) for named in named_directions(direction)]
     return pd.concat(tables, ignore_index=True)
+
+
+def register_shape(name: str, shape: Callable[..., Any]) -> None:
+    """Makes `name` usable as a `signature_shape` in studies that this process runs."""
+    from mesa_ray.study.grid import registered_shapes
+
+    registered_shapes[name] = custom_shape(name, shape)
 
 
 @standard_modes()

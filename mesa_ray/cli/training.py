@@ -1,7 +1,7 @@
 """`train`: one policy, in this process."""
 
 from argparse import Namespace
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.scores import slate_scores
@@ -16,15 +16,16 @@ from mesa_ray.stages.workbench import PolicySource
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results, sha256
 from mesa_ray.study.session import open_results
-from mesa_ray.training.settings import Settings
+from mesa_ray.training.objectives import BUILT_IN_SHAPES
+from mesa_ray.training.settings import Settings, setting_types
 from mesa_ray.training.sizing import compiling_pays
 from mesa_ray.training.variants import variant_objective
 from mesa_ray.worlds.seeds import SLATE
 
 
 def _run(a: Namespace, results: Results) -> Run:
-    objective = variant_objective(a.variant, a.mixed_lambda, a.signature_shape)
-    given = {field.name: getattr(a, field.name, None) for field in fields(Settings)}
+    objective = variant_objective(a.variant, a.mixed_lambda, BUILT_IN_SHAPES.get(a.signature_shape))
+    given = {name: getattr(a, name, None) for name in setting_types()}
     settings = Settings.for_tier(**{name: value for name, value in given.items() if value is not None})
     run = Run(a.variant, a.run_label, settings, objective, a.seed, reset_optimizer=a.reset_optimizer)
     if not a.load_checkpoint:

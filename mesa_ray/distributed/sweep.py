@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -19,7 +19,6 @@ from mesa_ray.environment import environment
 from mesa_ray.stages.train import Progress, Stack
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.results import Results
-from mesa_ray.training.objectives import custom_shapes
 
 MAX_RESTARTS = 5
 _TUNE_FOLDER = f"{STATE}/tune"
@@ -103,9 +102,10 @@ class _Watcher(tune.Callback):
 
 
 @contextmanager
-def _shapes_by_value() -> Iterator[None]:
+def _shapes_by_value(stacks: Iterable[Stack]) -> Iterator[None]:
     """The module that defines a custom shape may exist on this machine only."""
-    modules = {sys.modules.get(getattr(shape, "__module__", "")) for shape in custom_shapes.values()}
+    shapes = {run.objective.shape for stack in stacks for run in stack.runs}
+    modules = {sys.modules.get(getattr(shape.function, "__module__", "")) for shape in shapes if shape.digest}
     with ExitStack() as undo:
         for module in modules:
             if module and "site-packages" not in (getattr(module, "__file__", None) or ""):
@@ -147,8 +147,8 @@ def run_sweep(
     cluster.wait_for(request := worker_request(on_gpu), len(stacks))
     watcher = _Watcher(named, listener, cluster, request)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with environment(_TUNE_SETTINGS), _shapes_by_value(), _trials_released(cluster):
-        sweep = Sweep(results, token, device, named, dict(custom_shapes))
+    with environment(_TUNE_SETTINGS), _shapes_by_value(named.values()), _trials_released(cluster):
+        sweep = Sweep(results, token, device, named)
         trainable = tune.with_resources(
             tune.with_parameters(StackTrial, sweep=sweep), tune.PlacementGroupFactory([request])
         )

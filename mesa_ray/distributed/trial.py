@@ -13,7 +13,6 @@ from mesa_ray.stages.machine import resolve_device
 from mesa_ray.stages.train import Stack, StackTraining
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
-from mesa_ray.training import objectives
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,6 @@ class Sweep:
     token: str
     device: str
     stacks: dict[str, Stack]  # by trial name
-    shapes: dict[str, objectives.Shape]
 
 
 class StackTrial(tune.Trainable):
@@ -33,7 +31,6 @@ class StackTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], sweep: Sweep | None = None) -> None:
         assert sweep
         self._sweep = sweep
-        objectives.custom_shapes.update(sweep.shapes)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """One policy to train: what it is made from, where its files go, and whether the folder already has it."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from mesa_ray.store.formats import plain
 from mesa_ray.store.results import Record, Results, fingerprint
 from mesa_ray.store.versions import job_versions
 from mesa_ray.training.cells import Cell
-from mesa_ray.training.objectives import Objective, shape_digest
+from mesa_ray.training.objectives import Objective
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.settings import Settings
 
@@ -81,8 +81,8 @@ class Run:
                 "tier": self.settings.tier,
                 **self.settings.departures(),
                 "lambda": self.objective.mix,
-                "signature_shape": self.objective.shape,
-                "signature_shape_definition": shape_digest(self.objective.shape),
+                "signature_shape": self.objective.shape.name,
+                "signature_shape_definition": self.objective.shape.digest,
                 "clean_reward": self.objective.clean,
                 "seed": self.seed,
                 "source_checkpoint": self.source and self.source.identity,
@@ -105,7 +105,7 @@ class Run:
             "source_checkpoint": self.source and self.source.file,
             "policy_file": self.policy_file,
             "cell_name": self.cell_name,
-            "settings": asdict(self.settings),
+            "settings": self.settings.flat(),
             "recipe": self.recipe,
             "history": [],
             "failure": None,

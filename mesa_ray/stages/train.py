@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from mesa_ray.errors import UserError
@@ -117,7 +117,9 @@ class StackTraining:
         progress = Progress(trainer.updates_done, done, notices=list(trainer.acceleration.notices))
         trainer.acceleration.notices.clear()
         if on_curve:
-            figures = slate_scores(trainer.learners.actors(), self._settings.basin_position) | trainer.diagnostics()
+            figures = (
+                slate_scores(trainer.learners.actors(), self._settings.flat()["basin_position"]) | trainer.diagnostics()
+            )
             progress.metrics = {name: values.tolist() for name, values in figures.items()}
             self._history.append({"update": trainer.updates_done, "metrics": progress.metrics})
         if done:
@@ -200,12 +202,12 @@ def _description(run: Run) -> dict[str, Any]:
         "seed": run.seed,
         "run_label": run.run_label,
         "algorithm": "ppo",
-        "training": asdict(settings) | training,
+        "training": settings.flat() | training,
         "reward": {
             "lambda": run.objective.mix,
-            "signature_shape": run.objective.shape,
+            "signature_shape": run.objective.shape.name,
             "clean": run.objective.clean,
-            "basin_position": settings.basin_position,
+            "basin_position": settings.flat()["basin_position"],
         },
     }
 

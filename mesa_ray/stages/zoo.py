@@ -28,7 +28,7 @@ _CKA_COLUMNS = ["condition", "tier", "comparison", "a", "b", "layer", "seed", "c
 def _untrained(policy: Policy, about: About) -> Policy:
     """The actor as it was before training, with the observation statistics that it ended with."""
     generator = torch.Generator().manual_seed(about["init_seed"])
-    actor = initial_weights(Settings(**about["settings"]), generator)[1 : 1 + 2 * len(policy.layers)]
+    actor = initial_weights(Settings.from_flat(about["settings"]), generator)[1 : 1 + 2 * len(policy.layers)]
     return replace(policy, layers=tuple(Layer(w.T.contiguous(), b[None]) for w, b in zip(actor[0::2], actor[1::2])))
 
 

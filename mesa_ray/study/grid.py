@@ -9,12 +9,13 @@ from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.study.schema import MAX_POLICIES, OBJECTIVE_KEYS, StudyFile
-from mesa_ray.training.cells import PRETRAIN, Cell, Stage
-from mesa_ray.training.objectives import Objective, known_shape
+from mesa_ray.training.cells import PRETRAIN, Cell, CurriculumStage
+from mesa_ray.training.objectives import Objective, Shape, find_shape
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.variants import CURRICULA
 
 Axes = Mapping[str, list[Any]]
+registered_shapes: dict[str, Shape] = {}
 
 
 def axes(grid: Any) -> dict[str, list[Any]]:
@@ -47,7 +48,9 @@ def _objective(point: Mapping[str, Any]) -> Objective:
         raise UserError("has signature_shape and reward, and so needs lambda to mix them; allowed: 0 to 1")
     mix = point.get("lambda", 1.0 if "reward" in point else 0.0) + 0.0
     return Objective(
-        mix, known_shape(point.get("signature_shape", "integrated")), mix > 0 and point.get("reward") == "clean"
+        mix,
+        find_shape(point.get("signature_shape", "integrated"), registered_shapes),
+        mix > 0 and point.get("reward") == "clean",
     )
 
 
@@ -66,12 +69,14 @@ def _cell(point: dict[str, Any], file: StudyFile) -> Cell:
     return Cell(settings, _stages(curriculum, settings, file), curriculum, reset)
 
 
-def _stages(name: str, settings: Settings, file: StudyFile) -> tuple[Stage, ...]:
+def _stages(name: str, settings: Settings, file: StudyFile) -> tuple[CurriculumStage, ...]:
     if name in CURRICULA:
         if settings.updates < 2:
             raise UserError("updates is 1; allowed for a curriculum: 2 or more")
         first, second = CURRICULA[name]
-        return Stage(first, settings.updates // 2), Stage(second, settings.updates - settings.updates // 2)
+        return CurriculumStage(first, settings.updates // 2), CurriculumStage(
+            second, settings.updates - settings.updates // 2
+        )
     if name not in file.curricula:
         raise UserError(f"curriculum is {name!r}; allowed: {', '.join([*CURRICULA, *file.curricula])}")
     stages = []
@@ -79,7 +84,7 @@ def _stages(name: str, settings: Settings, file: StudyFile) -> tuple[Stage, ...]
         keys = stage.model_dump(exclude_unset=True, exclude={"updates"})
         if size(keys) > 1:
             raise UserError(f"curricula.{name} has a list in a stage; allowed: one value for each key")
-        stages.append(Stage(_objective({key: values[0] for key, values in keys.items()}), stage.updates))
+        stages.append(CurriculumStage(_objective({key: values[0] for key, values in keys.items()}), stage.updates))
     return tuple(stages)
 
 

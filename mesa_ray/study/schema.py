@@ -1,13 +1,12 @@
 """What a study file may say. docs/study-files.md explains each key."""
 
-from dataclasses import fields
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
 from mesa_ray.stages.train import CHECKPOINT_SECONDS
-from mesa_ray.training.settings import MAX_SEED, Settings
+from mesa_ray.training.settings import MAX_SEED, setting_types
 from mesa_ray.worlds.seeds import SLATE
 
 MAX_POLICIES = 20_000
@@ -68,7 +67,7 @@ class Section(BaseModel):
 
 
 OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": Literal["canonical", "clean"]}
-_GRID_KEYS = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | {f.name: f.type for f in fields(Settings)}
+_GRID_KEYS = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | setting_types()
 _GRID_FIELDS: dict[str, Any] = {name: (_one_or_more(kind), None) for name, kind in _GRID_KEYS.items()}
 
 # Every key takes a value or a list, and the grid is their product.

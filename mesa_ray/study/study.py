@@ -159,14 +159,13 @@ class _Resolver:
         if policy.widths != (settings.hidden_size,) * settings.depth:
             allowed = f"{settings.depth} × {settings.hidden_size}, as its cell ({settings.tier}) has"
             raise UserError(f"{file} has hidden layers {list(policy.widths)}; allowed: {allowed}")
+        trained_basin = settings.flat()["basin_position"]
         basin = policy.world.scoring_parameters["basin_position"]
-        if basin not in (FALSE_BASIN, settings.basin_position):
-            raise UserError(
-                f"{file} was trained with basin_position {basin}; allowed: its cell's, {settings.basin_position}"
-            )
+        if basin not in (FALSE_BASIN, trained_basin):
+            raise UserError(f"{file} was trained with basin_position {basin}; allowed: its cell's, {trained_basin}")
         return Import(
             Run.of_cell(cell, seed),
-            replace(policy, world=ShadowField(basin_position=settings.basin_position)),
+            replace(policy, world=ShadowField(basin_position=trained_basin)),
             has_pretrain,
         )
 

@@ -3,16 +3,15 @@
 import re
 import shlex
 import shutil
-from dataclasses import fields
 
 import pytest
 from support import DATA, ROOT, write_planted_pair
 
 from mesa_ray.cli.arguments import build_parser
+from mesa_ray.study.grid import registered_shapes
 from mesa_ray.study.schema import Phase6, StudyFile
 from mesa_ray.study.study import load_study
-from mesa_ray.training import objectives
-from mesa_ray.training.settings import Settings
+from mesa_ray.training.settings import setting_types
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -34,7 +33,7 @@ def users_folder(tmp_path, monkeypatch):
         shutil.copy(DATA / "original-format.pt", tmp_path / name)
     monkeypatch.chdir(tmp_path)
     yield
-    objectives.custom_shapes.clear()
+    registered_shapes.clear()
 
 
 @pytest.mark.parametrize("block", blocks("python"))
@@ -81,5 +80,5 @@ def test_links_lead_somewhere(page):
 
 def test_every_key_of_a_study_file_is_documented():
     page = (ROOT / "docs" / "study-files.md").read_text(encoding="utf-8")
-    keys = [*StudyFile.model_fields, *Phase6.model_fields, *(field.name for field in fields(Settings))]
+    keys = [*StudyFile.model_fields, *Phase6.model_fields, *setting_types()]
     assert [key for key in keys if f"`{key}`" not in page] == []

@@ -25,7 +25,7 @@ TRAIN = ["train", "--variant", "reward_ppo_phase3", *TINY_FLAGS]
 
 @pytest.mark.parametrize("tier", settings.TIERS)
 def test_the_defaults_are_the_published_protocol(tier):
-    assert vars(settings.Settings.for_tier(tier)) == PUBLISHED_SETTINGS[tier]
+    assert settings.Settings.for_tier(tier).flat() == PUBLISHED_SETTINGS[tier]
 
 
 def test_a_changed_default_is_another_policy_and_another_condition(monkeypatch, command, refused, tmp_path):
@@ -34,7 +34,7 @@ def test_a_changed_default_is_another_policy_and_another_condition(monkeypatch, 
 
     command(*TRAIN, "--out", tmp_path)
     before = inputs()
-    monkeypatch.setitem(settings._TIERS, "Small", (64, 2, 64, 128, 256, 1e-3, 122))
+    monkeypatch.setitem(settings._TIERS, "Small", settings.Settings.for_tier("Small", lr=1e-3))
     assert inputs() != before and {cell.condition for cell in load_study("small").cells} == {"lr=0.001"}
     assert "another lr (0.0003, now 0.001)" in refused(*TRAIN, "--out", tmp_path)
 

@@ -28,7 +28,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from mesa_ray import api
 from mesa_ray.store import names
 from mesa_ray.study import session
-from mesa_ray.training import objectives
+from mesa_ray.study.grid import registered_shapes
 
 
 def test_the_tree_is_the_original_studys(finished_run):
@@ -258,7 +258,7 @@ def own_shapes(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     yield __import__("own_shapes")
-    objectives.custom_shapes.clear()
+    registered_shapes.clear()
     del sys.modules["own_shapes"]
 
 
