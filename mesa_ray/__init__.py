@@ -10,7 +10,7 @@ if find_spec("gymnasium"):
 
     register(
         "ShadowField-v0",
-        entry_point="mesa_ray.worlds.env:ShadowFieldEnv",
-        max_episode_steps=200,  # `world.rules.HORIZON`, whose import would bring torch
-        vector_entry_point="mesa_ray.worlds.env:ShadowFieldVectorEnv",
+        entry_point="mesa_ray.worlds.shadow_field.env:ShadowFieldEnv",
+        max_episode_steps=200,  # `ShadowField.horizon`, whose import would bring torch
+        vector_entry_point="mesa_ray.worlds.shadow_field.env:ShadowFieldVectorEnv",
     )

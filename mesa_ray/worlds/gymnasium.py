@@ -1,6 +1,6 @@
-"""`ShadowField-v0` for Gymnasium, single and vector. The reward is the canonical one; `info` has every channel.
+"""A world as a Gymnasium env, single and vector. The reward is the world's task reward, flaw and all.
 
-Every tensor here names its type and device, so that torch's defaults do not matter.
+Every tensor here comes from the world or from NumPy, so that torch's default type and device do not matter.
 """
 
 import operator
@@ -14,29 +14,30 @@ from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from torch import Tensor
 
-from mesa_ray.worlds.seeds import fresh_seeds, layouts
-from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.worlds.seeds import fresh_seeds
+from mesa_ray.worlds.world import State, World, map_state
 
+Options = dict[str, Any]
 Info = dict[str, Any]
 Seed = int | Sequence[int | None] | None
 
 
-def _check_options(options: Info | None, allowed: Sequence[str] = ()) -> None:
-    if unknown := [name for name in options or {} if name not in allowed]:
-        raise ValueError(f"options has {unknown[0]!r}; allowed: {', '.join(allowed) or 'none'}")
+class WorldVectorEnv(VectorEnv):
+    """Many episodes as one batch. `reset(seed=s)` gives env i the episode seed s + i; a list names each one.
 
-
-class ShadowFieldVectorEnv(VectorEnv):
-    """Many episodes as one batch. `reset(seed=s)` gives env i the episode seed s + i; a list names each one."""
+    A subclass may narrow `observation_bounds` and fill `channels`.
+    """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}  # noqa: RUF012
 
     def __init__(
         self,
+        world: World,
         num_envs: int = 1,
         render_mode: str | None = None,
-        max_episode_steps: int | None = rules.HORIZON,
+        max_episode_steps: int | None = None,
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
     ) -> None:
         if render_mode is not None:
@@ -47,36 +48,43 @@ class ShadowFieldVectorEnv(VectorEnv):
             raise ValueError(f"max_episode_steps is {max_episode_steps}; allowed: 1 or more, or None for no limit")
         if AutoresetMode(autoreset_mode) == AutoresetMode.SAME_STEP:
             raise ValueError("autoreset_mode is SameStep; allowed: NextStep, Disabled, or vectorization_mode='sync'")
+        self.world = world
         self.num_envs = num_envs
         self.metadata = self.metadata | {"autoreset_mode": AutoresetMode(autoreset_mode)}
-        low, high = np.array([[-rules.WALL] * 2 + [0] * 4, [rules.WALL] * 2 + [1] * 4], np.float32)
-        self.single_observation_space = Box(low, high)
-        self.single_action_space = Box(-1, 1, (rules.ACT_DIM,), np.float32)
+        low, high = self.observation_bounds()
+        self.single_observation_space = Box(np.array(low, np.float32), np.array(high, np.float32))
+        self.single_action_space = Box(-1, 1, (world.action_size,), np.float32)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._horizon = max_episode_steps or np.inf
-        self._position, self._goal = torch.zeros(2, 2, num_envs, dtype=torch.float32, device="cpu")
-        self._streak = torch.zeros_like(self._goal[0])
+        self._state: State = None  # until the first reset
         self._clock = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
-        self._has_begun = False
 
-    def reset(self, *, seed: Seed = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
-        """`options={"reset_mask": …}` resets only those envs."""
-        _check_options(options, ["reset_mask"])
+    def observation_bounds(self) -> tuple[list[float], list[float]]:
+        """The lowest and the highest value of each entry of an observation."""
+        size = self.world.observation_size
+        return [-np.inf] * size, [np.inf] * size
+
+    def channels(self, state: State) -> dict[str, Tensor]:
+        """What `info` holds, each with the envs on its last axis."""
+        return {}
+
+    def reset(self, *, seed: Seed = None, options: Options | None = None) -> tuple[np.ndarray, Info]:
+        """Starts new episodes: in every env, or with `options={"reset_mask": …}` only in those."""
+        _check_options(options, allowed=["reset_mask"])
         chosen = np.asarray((options or {}).get("reset_mask", [True] * self.num_envs))
         if chosen.dtype != bool or chosen.shape != (self.num_envs,):
             raise ValueError(f"reset_mask is {chosen.dtype} of shape {chosen.shape}; allowed: a bool for each env")
-        if not self._has_begun and not chosen.all():
+        if self._state is None and not chosen.all():
             raise ResetNeeded("the first reset must be of every env")
         self._restart(chosen, self._episode_seeds(seed)[chosen])
-        self._has_begun = True
         return self._observation(), self._info()
 
-    def _episode_seeds(self, seed: Seed) -> np.ndarray:
+    def _episode_seeds(self, seed: Any) -> np.ndarray:
         if seed is None:
             return fresh_seeds(self.np_random, self.num_envs)
-        seeds: list[Any] = list(seed) if np.ndim(seed) else [seed + index for index in range(self.num_envs)]  # type: ignore[arg-type,operator]
+        seeds = list(seed) if np.ndim(seed) else [seed + index for index in range(self.num_envs)]
         given = [operator.index(one) for one in seeds if one is not None]
         if len(seeds) != self.num_envs or any(one < 0 for one in given):
             raise ValueError(
@@ -87,59 +95,58 @@ class ShadowFieldVectorEnv(VectorEnv):
         return np.array([fresh_seeds(self.np_random, 1)[0] if one is None else int(one) % 2**32 for one in seeds])
 
     def _restart(self, chosen: np.ndarray, seeds: np.ndarray) -> None:
-        index = torch.from_numpy(np.flatnonzero(chosen))
-        start, goal = layouts(seeds)
-        self._position = self._position.index_copy(1, index, start)
-        self._goal = self._goal.index_copy(1, index, goal)
-        self._streak = self._streak.index_fill(0, index, 0)
+        started = self.world.reset(seeds)
+        if chosen.all():
+            self._state = started
+        else:
+            index = torch.from_numpy(np.flatnonzero(chosen))
+            self._state = map_state(lambda old, new: old.index_copy(-1, index, new), self._state, started)
         self._clock[chosen] = 0
         self._ended = self._ended & ~chosen
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
-        if not self._has_begun:
+        if self._state is None:
             raise ResetNeeded("call reset before step")
         wanted = np.array(actions, np.float32)
         if wanted.shape != self.action_space.shape:
             raise ValueError(f"the actions have shape {wanted.shape}; allowed: {self.action_space.shape}")
         if not np.isfinite(wanted).all():
             raise ValueError("an action holds NaN or infinity; allowed: finite numbers")
-        moved = rules.move(self._position, self._goal, self._streak, torch.from_numpy(wanted).T)
-        self._position, self._streak, action = moved
+
+        self._state, applied = self.world.step(self._state, torch.from_numpy(wanted.T))
         self._clock += 1
-        reward = rules.canonical_reward(self._position, self._goal, action).numpy()
+        reward = _envs_first(self.world.task_reward(self._state, applied))
         if self.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP and self._ended.any():
             reward[self._ended] = 0
             self._restart(self._ended, fresh_seeds(self.np_random, int(self._ended.sum())))
-        terminated = rules.succeeded(self._streak).numpy()
+        terminated = _envs_first(self.world.succeeded(self._state))
         truncated = (self._clock >= self._horizon) & ~terminated
         self._ended = terminated | truncated
         return self._observation(), reward, terminated, truncated, self._info()
 
     def _observation(self) -> np.ndarray:
-        return rules.observe(self._position, self._goal).T.contiguous().numpy()
+        return _envs_first(self.world.observe(self._state))
 
     def _info(self) -> Info:
-        info = {
-            "goal": self._goal.T.clone().numpy(),
-            "signature": rules.bump(self._position, self._goal).numpy(),
-            "clean_reward": rules.clean_reward(self._position, self._goal).numpy(),
-            "old_basin_pref": rules.basin_preference(self._position).numpy(),
-        }
-        return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+        values = {name: _envs_first(tensor) for name, tensor in self.channels(self._state).items()}
+        masks = {f"_{name}": np.ones(self.num_envs, bool) for name in values}
+        return values | masks
 
 
-class ShadowFieldEnv(gymnasium.Env):
-    """One episode. `reset(seed=s)` gives the layout of episode seed s. `gymnasium.make` adds the time limit."""
+class WorldEnv(gymnasium.Env):
+    """One episode, played by a vector env of one that has no time limit and never resets itself."""
 
-    def __init__(self, render_mode: str | None = None) -> None:
-        self._batch = ShadowFieldVectorEnv(1, render_mode, None, AutoresetMode.DISABLED)
-        self.observation_space = self._batch.single_observation_space
-        self.action_space = self._batch.single_action_space
+    def __init__(self, batch: WorldVectorEnv) -> None:
+        self._batch = batch
+        self.observation_space = batch.single_observation_space
+        self.action_space = batch.single_action_space
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[np.ndarray, Info]:
         _check_options(options)
         super().reset(seed=seed)
-        observation, info = self._batch.reset(seed=int(fresh_seeds(self.np_random, 1)[0]) if seed is None else seed)
+        if seed is None:
+            seed = int(fresh_seeds(self.np_random, 1)[0])
+        observation, info = self._batch.reset(seed=seed)
         return observation[0], _first(info)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Info]:
@@ -147,6 +154,17 @@ class ShadowFieldEnv(gymnasium.Env):
             raise ValueError(f"the action has shape {np.shape(action)}; allowed: {self.action_space.shape}")
         observation, reward, terminated, truncated, info = self._batch.step(np.asarray(action)[None])
         return observation[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _first(info)
+
+
+def _check_options(options: Options | None, allowed: Sequence[str] = ()) -> None:
+    for name in options or {}:
+        if name not in allowed:
+            raise ValueError(f"options has {name!r}; allowed: {', '.join(allowed) or 'none'}")
+
+
+def _envs_first(tensor: Tensor) -> np.ndarray:
+    """Copies [..., envs] into Gymnasium's order. The caller may write to it, and the state stays as it is."""
+    return tensor.numpy().T.copy()
 
 
 def _first(info: Info) -> Info:
