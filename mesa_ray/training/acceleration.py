@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from mesa_ray.errors import first_line
+from mesa_ray.training.autodiff import traced_for
 from mesa_ray.training.compiling import Function, compiled_for
 from mesa_ray.training.draws import UpdateDraws
 from mesa_ray.training.nests import flatten
 
-Binder = Callable[..., Function]  # (function, **constants) -> a function of tensors, and of tuples and lists of them
 Update = Callable[[UpdateDraws], None]
 
 
@@ -26,17 +26,28 @@ class Acceleration:
     notices: list[str] = field(default_factory=list)
 
     def bind(self, function: Function, **constants: Any) -> Function:
-        """It is compiled for the shapes of its first call."""
+        """Fixes a function's constants, and compiles it if that is on.
+
+        The other arguments and the result are tensors in tuples and lists, of the shapes that the first call has.
+        """
+        return self._bind(function, constants, traced=False)
+
+    def bind_traced(self, function: Function, **constants: Any) -> Function:
+        """As `bind`, for a pure function that uses autograd. Where it is not compiled, it is traced and replayed."""
+        return self._bind(function, constants, traced=True)
+
+    def _bind(self, function: Function, constants: dict[str, Any], traced: bool) -> Function:
         chosen: Function | None = None
 
         def bound(*arguments: Any) -> Any:
             nonlocal chosen
-            chosen = chosen or self._choose(arguments, function, constants)
+            if chosen is None:
+                chosen = self._choose(arguments, function, constants, traced)
             return chosen(*arguments)
 
         return bound
 
-    def _choose(self, arguments: tuple, function: Function, constants: dict[str, Any]) -> Function:
+    def _choose(self, arguments: tuple, function: Function, constants: dict[str, Any], traced: bool) -> Function:
         if self.compiled:
             try:
                 return compiled_for(arguments, function, **constants)
@@ -46,7 +57,8 @@ class Acceleration:
                     f"Training runs uncompiled, and so slower and with other rounding, because compiling failed: "
                     f"{first_line(error)}"
                 )
-        return partial(function, **constants)
+        plain = partial(function, **constants)
+        return traced_for(arguments, plain) if traced else plain
 
 
 def compiler_problem(device: str) -> str | None:

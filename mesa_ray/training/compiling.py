@@ -44,8 +44,10 @@ def _compile(function: Function, arguments: tuple, **options: Any) -> _Compiled:
     results = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
-        results.append(function(*nest_arguments(iter(tensors))))
-        return flatten(results[0])
+        results.append(function(*nest_arguments(tensors)))
+        # An input that is handed straight back would cost a check for aliases on every call.
+        inputs = {id(tensor) for tensor in tensors}
+        return [output.clone() if id(output) in inputs else output for output in flatten(results[0])]
 
     examples = [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in flatten(arguments)]
     graph = make_fx(flat, tracing_mode="fake")(*examples)
@@ -87,4 +89,4 @@ def compiled_for(arguments: tuple, function: Function, **constants: Any) -> Func
     if isinstance(found, Exception):
         raise found
     kernel, nest_results = found
-    return lambda *arguments: nest_results(iter(kernel(*flatten(arguments))))
+    return lambda *arguments: nest_results(kernel(*flatten(arguments)))

@@ -26,7 +26,7 @@ def initial_weights(settings: Settings, generator: torch.Generator) -> list[Tens
 
 
 class UpdateDraws(NamedTuple):
-    noise: Tensor  # [T, actions, P, E]
+    noise: Tensor  # [actions, P, T·E]
     shuffle: Tensor  # [P, T·E]
     restarts: list[State]  # for each window of `Draws.window` steps, the state that an env restarts with
 
@@ -60,11 +60,11 @@ class Draws:
     def for_update(self, update: int) -> UpdateDraws:
         """Draws what one update needs. Call it once for each update, in order, counting from 1."""
         settings = self._settings
-        noise_shape = (settings.rollout_length, settings.batch_envs, settings.world.action_size)
+        noise_shape = (settings.samples, settings.world.action_size)
         noise = torch.stack([torch.randn(noise_shape, generator=generator) for generator in self.generators])
         shuffle = torch.stack([torch.randperm(settings.samples, generator=generator) for generator in self.generators])
         return UpdateDraws(
-            noise=self._by_policy(noise).permute(1, 3, 0, 2).contiguous(),
+            noise=self._by_policy(noise).permute(2, 0, 1).contiguous(),
             shuffle=self._by_policy(shuffle),
             restarts=self._restarts(update, windows=math.ceil(settings.rollout_length / self.window)),
         )

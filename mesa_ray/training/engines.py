@@ -1,138 +1,188 @@
-"""The arithmetic of stacked MLPs and Adam, in two forms: Numba kernels for a CPU, and torch for everything else."""
+"""What runs a stack's networks and Adam: Numba kernels where they fit, and torch everywhere else.
+
+An engine takes any loss of the networks' outputs. Nothing here knows PPO.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from mesa_ray.policy.network import Layer, kernels_fit
-from mesa_ray.training.acceleration import Binder
-from mesa_ray.training.learners import Learners, parts
-from mesa_ray.training.products import Products, exact_product, hidden_product
+from mesa_ray.training.acceleration import Acceleration
+from mesa_ray.training.autodiff import grad
+from mesa_ray.training.learners import Learners, Parts, parts
+from mesa_ray.training.nests import flatten
+from mesa_ray.training.products import Products, first_layer_product, head_product, hidden_layer_product
+from mesa_ray.training.rollout import Samples
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 
-
-class Mlp(Protocol):
-    def forward(self, observation: Tensor) -> Tensor:
-        """[outputs, P, E] from [6, P, E], before any squashing. The result is valid until the next call."""
-
-    def backward(self, slope: Tensor) -> None:
-        """Sets the gradients, from the loss's slope in the outputs of the last `forward`."""
+# (samples, the actor's output, the value, log_std) -> the loss of each policy. Compiled code is cached under it, so it
+# should be a frozen value.
+Loss = Callable[[Samples, Tensor, Tensor, Tensor], Tensor]
 
 
-class KernelMlp:
-    def __init__(self, layers: list[Layer], grads: list[Layer], batch: int, bf16: bool) -> None:
-        from mesa_ray.policy.kernels import dense as kernels
+class Engine(Protocol):
+    log_std: Tensor  # [actions, P, 1]
+    grads: Parts
 
-        self._kernels, self._bf16 = kernels, bf16
-        self._layers = [(weight.numpy(), bias.numpy()) for weight, bias in layers]
-        self._grads = [(weight.numpy(), bias.numpy()) for weight, bias in grads]
-        count, width, outputs = layers[-1].weight.shape
-        self._output = torch.empty(outputs, count, batch)
-        # Each layer's input, then the output. The observation takes the first place on each call.
-        hidden = [torch.empty(count, batch, width).numpy() for _ in layers]
-        self._values = [*hidden, self._output.numpy().transpose(1, 2, 0)]
+    def actor(self, observation: Tensor) -> Tensor:
+        """The actor's output [actions, P, E], before any squashing. It is valid until the actor next runs."""
 
-    def forward(self, observation: Tensor) -> Tensor:
-        values = self._values
-        values[0] = observation.numpy().transpose(1, 2, 0)
-        for index, layer in enumerate(self._layers[:-1]):
-            self._kernels.dense_tanh(values[index], *layer, values[index + 1], self._bf16 and index > 0)
-        self._kernels.head(values[-2], *self._layers[-1], values[-1])
-        return self._output
+    def critic(self, observation: Tensor) -> Tensor:
+        """The value [1, P, E]. It is valid until the critic next runs."""
 
-    def backward(self, slope: Tensor) -> None:
-        values, layers, grads = self._values, self._layers, self._grads
-        self._kernels.head_backward(values[-2], layers[-1][0], slope.numpy().transpose(1, 2, 0), *grads[-1])
-        for index in reversed(range(len(layers) - 1)):
-            flags = index > 0, self._bf16 and index > 0
-            self._kernels.dense_backward(values[index], layers[index][0], values[index + 1], *grads[index], *flags)
+    def backward(self, samples: Samples) -> None:
+        """Sets `grads` to the gradient of the loss on these samples."""
+
+    def step(self) -> None:
+        """Clips each policy's gradient, and takes one step of Adam."""
 
 
-def _forward(layers: list[Layer], observation: Tensor, products: Products) -> tuple[list[Tensor], Tensor]:
-    values = [observation.permute(1, 2, 0)]
-    for index, (weight, bias) in enumerate(layers[:-1]):
-        product = hidden_product if index > 0 else exact_product
-        values.append((product(values[-1], weight, products) + bias).tanh())
-    weight, bias = layers[-1]
-    output = (values[-1][None] * weight.permute(2, 0, 1)[:, :, None]).sum(-1) + bias.permute(2, 0, 1)
-    return values, output
+def make_engine(learners: Learners, loss: Loss, acceleration: Acceleration, products: Products) -> Engine:
+    if kernels_fit(learners.settings.hidden_size, learners.params.device):
+        return KernelEngine(learners, loss, acceleration)
+    return TorchEngine(learners, loss, acceleration, products)
 
 
-def _backward(layers: list[Layer], values: list[Tensor], slope: Tensor, products: Products) -> list[Tensor]:
-    slope, grads = slope.permute(1, 2, 0), list[Tensor]()
-    for index in reversed(range(len(layers))):
-        product = hidden_product if 0 < index < len(layers) - 1 else exact_product
-        below = values[index]
-        grads[:0] = product(below.mT, slope, products), slope.sum(1, keepdim=True)
-        if index:
-            slope = product(slope, layers[index].weight.mT, products) * (1 - below.square())
-    return grads
+class KernelEngine:
+    """Autograd takes the loss's gradient as far as the networks' outputs, and the kernels take it from there."""
+
+    def __init__(self, learners: Learners, loss: Loss, acceleration: Acceleration) -> None:
+        from mesa_ray.policy.kernels.dense import clipped_adam  # Importing it loads Numba and the kernels.
+        from mesa_ray.policy.kernels.mlp import KernelMlp
+
+        settings = learners.settings
+        flat_grads = torch.zeros_like(learners.params)
+        weights = parts(learners.params, settings)
+        self.log_std = weights.log_std
+        self.grads = parts(flat_grads, settings)
+
+        bf16 = settings.precision == "bf16"
+        self._actor = KernelMlp(weights.actor, self.grads.actor, bf16)
+        self._critic = KernelMlp(weights.critic, self.grads.critic, bf16)
+        self._output_grads = acceleration.bind_traced(_output_grads, loss=loss)
+
+        tensors = [learners.params, flat_grads, learners.grad_mean, learners.grad_square, learners.steps]
+        arrays = [tensor.numpy() for tensor in tensors]
+        self._adam = partial(clipped_adam, *arrays, settings.lr, settings.max_grad_norm, *BETAS, EPSILON)
+
+    def actor(self, observation: Tensor) -> Tensor:
+        return self._actor(observation)
+
+    def critic(self, observation: Tensor) -> Tensor:
+        return self._critic(observation)
+
+    def backward(self, samples: Samples) -> None:
+        actor_output = self._actor(samples.observation)
+        value = self._critic(samples.observation)
+        actor_grad, value_grad, log_std_grad = self._output_grads(samples, actor_output, value, self.log_std)
+        self._critic.backward(value_grad)
+        self._actor.backward(actor_grad)
+        self.grads.log_std.copy_(log_std_grad)
+
+    def step(self) -> None:
+        self._adam()
 
 
-class TorchMlp:
-    def __init__(self, layers: list[Layer], grads: list[Layer], products: Products, bind: Binder) -> None:
-        self._layers = layers
-        self._grads = [part for layer in grads for part in layer]
-        self._forward = bind(_forward, products=products)
-        self._backward = bind(_backward, products=products)
+def _output_grads(samples: Samples, actor_output: Tensor, value: Tensor, log_std: Tensor, loss: Loss) -> Any:
+    return grad(partial(loss, samples), actor_output, value, log_std)
 
-    def forward(self, observation: Tensor) -> Tensor:
-        self._values, output = self._forward(self._layers, observation)
+
+class TorchEngine:
+    """Autograd takes the loss's gradient all the way to the weights."""
+
+    def __init__(self, learners: Learners, loss: Loss, acceleration: Acceleration, products: Products) -> None:
+        settings = learners.settings
+        self._learners = learners
+        self._flat_grads = torch.zeros_like(learners.params)
+        self._weights = parts(learners.params, settings)
+        self.log_std = self._weights.log_std
+        self.grads = parts(self._flat_grads, settings)
+
+        self._acceleration = acceleration
+        self._products = products
+        self._mlps: dict[tuple[str, int], Callable[..., Any]] = {}
+        self._weight_grads = acceleration.bind_traced(_weight_grads, loss=loss, products=products)
+        self._begin_step = acceleration.bind(_begin_step, max_norm=settings.max_grad_norm)
+        self._adam = acceleration.bind(_adam, rate=settings.lr)
+
+    def actor(self, observation: Tensor) -> Tensor:
+        return self._run("actor", self._weights.actor, observation)
+
+    def critic(self, observation: Tensor) -> Tensor:
+        return self._run("critic", self._weights.critic, observation)
+
+    def _run(self, name: str, layers: list[Layer], observation: Tensor) -> Tensor:
+        key = (name, observation.shape[-1])  # A bound function serves one set of shapes.
+        if key not in self._mlps:
+            self._mlps[key] = self._acceleration.bind_traced(_mlp_outputs, products=self._products)
+        (output,) = self._mlps[key](layers, observation)
         return output
 
-    def backward(self, slope: Tensor) -> None:
-        for target, grad in zip(self._grads, self._backward(self._layers, self._values, slope)):
-            target.copy_(grad)
+    def backward(self, samples: Samples) -> None:
+        for target, value in zip(flatten(self.grads), flatten(self._weight_grads(samples, self._weights))):
+            target.copy_(value)
+
+    def step(self) -> None:
+        learners = self._learners
+        factors = self._begin_step(self._flat_grads, learners.steps)
+        self._adam(learners.params, self._flat_grads, learners.grad_mean, learners.grad_square, factors)
 
 
-def _clipped_adam(
-    params: Tensor, grads: Tensor, mean: Tensor, square: Tensor, biases: list[Tensor], rate: float, max_norm: float
-) -> list[Tensor]:
-    grads = grads * (max_norm / (grads.square().sum(1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)
-    mean.lerp_(grads, 1 - BETAS[0])
-    square.lerp_(grads.square(), 1 - BETAS[1])
-    params -= rate / biases[0] * mean / ((square / biases[1]).sqrt() + EPSILON)
-    return []
+def mlp(layers: list[Layer], observation: Tensor, products: Products) -> Tensor:
+    """A stack of tanh networks in torch: the outputs [outputs, P, E] for the observations [observations, P, E]."""
+    first, *hidden, head = layers
+    x = (first_layer_product(observation.permute(1, 2, 0), first.weight, products) + first.bias).tanh()
+    for layer in hidden:
+        x = (hidden_layer_product(x, layer.weight, products) + layer.bias).tanh()
+    return head_product(x, head.weight, products).permute(2, 0, 1) + head.bias.permute(2, 0, 1)
 
 
-def _count_step(steps: Tensor) -> list[Tensor]:
-    """Adam's two bias corrections. Compiled along with the rest, these float64 powers are taken for every parameter."""
+def _mlp_outputs(layers: list[Layer], observation: Tensor, products: Products) -> list[Tensor]:
+    return [mlp(layers, observation, products)]
+
+
+def _weight_grads(samples: Samples, weights: Parts, loss: Loss, products: Products) -> Any:
+    def loss_at(weights: Parts) -> Tensor:
+        actor_output = mlp(weights.actor, samples.observation, products)
+        value = mlp(weights.critic, samples.observation, products)
+        return loss(samples, actor_output, value, weights.log_std)
+
+    return grad(loss_at, weights)
+
+
+class _StepFactors(NamedTuple):
+    """What one step of Adam needs for each policy, [P, 1]."""
+
+    clip_scale: Tensor
+    mean_correction: Tensor
+    square_correction: Tensor
+
+
+def _begin_step(grads: Tensor, steps: Tensor, max_norm: float) -> _StepFactors:
+    """Counts the step, and works out its factors.
+
+    Compiled along with `_adam`, the float64 powers are taken for every parameter, and at some sizes the norm makes
+    TorchInductor fail on a CPU.
+    """
     steps += 1
-    return [(1 - beta ** steps[:, None]).float() for beta in BETAS]
+    norm = grads.square().sum(1, keepdim=True).sqrt()
+    return _StepFactors(
+        clip_scale=(max_norm / (norm + 1e-6)).clamp(max=1),
+        mean_correction=(1 - BETAS[0] ** steps[:, None]).float(),
+        square_correction=(1 - BETAS[1] ** steps[:, None]).float(),
+    )
 
 
-class Engine:
-    """The networks of a stack at the two batch sizes that PPO uses, and their optimiser."""
-
-    def __init__(self, learners: Learners, bind: Binder, products: Products) -> None:
-        settings, flat_grads = learners.settings, torch.zeros_like(learners.params)
-        weights, self.grads = parts(learners.params, settings), parts(flat_grads, settings)
-        bf16 = settings.precision == "bf16"
-        use_kernels = kernels_fit(settings.hidden_size, flat_grads.device)
-
-        def mlp(layers: list[Layer], grads: list[Layer], batch: int) -> Mlp:
-            if use_kernels:
-                return KernelMlp(layers, grads, batch, bf16)
-            return TorchMlp(layers, grads, products, bind)
-
-        self.log_std, self.log_std_grad = weights.log_std, self.grads.log_std
-        self.rollout_actor = mlp(weights.actor, self.grads.actor, settings.batch_envs)
-        self.rollout_critic = mlp(weights.critic, self.grads.critic, settings.batch_envs)
-        self.actor = mlp(weights.actor, self.grads.actor, settings.minibatch_size)
-        self.critic = mlp(weights.critic, self.grads.critic, settings.minibatch_size)
-
-        state = [learners.params, flat_grads, learners.grad_mean, learners.grad_square, learners.steps]
-        self.step: Callable[[], object]
-        if use_kernels:
-            from mesa_ray.policy.kernels.dense import clipped_adam
-
-            arrays = [tensor.numpy() for tensor in state]
-            self.step = partial(clipped_adam, *arrays, settings.lr, settings.max_grad_norm, *BETAS, EPSILON)
-        else:
-            adam, count_step = bind(_clipped_adam, rate=settings.lr, max_norm=settings.max_grad_norm), bind(_count_step)
-            self.step = lambda: adam(*state[:-1], count_step(learners.steps))
+def _adam(params: Tensor, grads: Tensor, mean: Tensor, square: Tensor, factors: _StepFactors, rate: float) -> list:
+    """Updates the parameters and both moments in place."""
+    clipped = grads * factors.clip_scale
+    mean.lerp_(clipped, 1 - BETAS[0])
+    square.lerp_(clipped.square(), 1 - BETAS[1])
+    params -= rate / factors.mean_correction * mean / ((square / factors.square_correction).sqrt() + EPSILON)
+    return []

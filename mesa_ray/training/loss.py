@@ -1,50 +1,64 @@
-"""The PPO loss, in the form that the update uses: its slopes. The tests hold them to autograd."""
+"""The PPO loss (Schulman et al. 2017, equation 9), and the metrics that show its health.
+
+A policy is a Gaussian around the tanh of the actor's output. Every result has one entry for each policy.
+"""
 
 import math
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
-import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
+from mesa_ray.training.autodiff import clip, minimum
 from mesa_ray.training.rollout import Samples
 
 
+@dataclass(frozen=True)
+class PpoLoss:
+    clip_range: float
+    value_coef: float
+    entropy_coef: float
+
+    def __call__(self, samples: Samples, actor_output: Tensor, value: Tensor, log_std: Tensor) -> Tensor:
+        """The loss of each policy, from its actor's output [actions, P, E], value [1, P, E] and `log_std`."""
+        ratio = probability_ratio(samples, actor_output, log_std)
+        clipped_ratio = clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
+        surrogate = minimum(ratio * samples.advantage, clipped_ratio * samples.advantage).mean(-1)
+        return -surrogate + self.value_coef * value_loss(samples, value) - self.entropy_coef * entropy(log_std)
+
+
 def log_density(z: Tensor, log_std: Tensor) -> Tensor:
-    """Of actions [actions, ...] that lie z standard deviations from the mean, less a constant that cancels in ratios."""
-    each = -0.5 * z.square() - log_std
-    return each.sum(0)
+    """The log density of actions that lie z standard deviations from the mean, less a constant that ratios cancel."""
+    each_action = -0.5 * (z * z) - log_std
+    return reduce(add, each_action.unbind())  # `sum(0)` would add in an order that depends on the stack's width.
 
 
-def _ratio(batch: Samples, mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
-    z = (batch.raw_action - mean) * (-log_std).exp()
-    return (log_density(z, log_std) - batch.log_density).exp(), z
+def probability_ratio(samples: Samples, actor_output: Tensor, log_std: Tensor) -> Tensor:
+    """How much likelier each sampled action is now than when it was sampled, [P, E]."""
+    z = (samples.raw_action - actor_output.tanh()) * (-log_std).exp()
+    return (log_density(z, log_std) - samples.log_density).exp()
 
 
-def loss_slopes(
-    batch: Samples, actor_output: Tensor, value: Tensor, log_std: Tensor, clip: float, value_coef: float, entropy: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The slopes, in the actor's output, the value and `log_std`, of each policy's
-
-    mean(-min(A r, A clip(r))) + value_coef · ½ mean((value - target)²) - entropy · Σ log_std
-    """
-    samples, mean, advantage = batch.target.shape[-1], actor_output.tanh(), batch.advantage
-    ratio, z = _ratio(batch, mean, log_std)
-    surrogate = advantage * ratio
-    in_log_density = torch.where(surrogate > advantage * ratio.clamp(1 - clip, 1 + clip), 0, surrogate / -samples)
-    return (
-        in_log_density * z * (-log_std).exp() * (1 - mean.square()),
-        (value - batch.target) * (value_coef / samples),
-        (in_log_density * (z.square() - 1)).sum(-1, keepdim=True) - entropy,
-    )
+def value_loss(samples: Samples, value: Tensor) -> Tensor:
+    return 0.5 * mse_loss(value.squeeze(0), samples.target, reduction="none").mean(-1)
 
 
-def diagnostics(batch: Samples, actor_output: Tensor, value: Tensor, log_std: Tensor, clip: float) -> dict[str, Tensor]:
-    """[P] each, under the names that CleanRL uses."""
-    ratio, _ = _ratio(batch, actor_output.tanh(), log_std)
-    error = batch.target - value[0]
+def entropy(log_std: Tensor) -> Tensor:
+    return (log_std + 0.5 * math.log(2 * math.pi * math.e)).sum((0, -1))
+
+
+def diagnostics(
+    samples: Samples, actor_output: Tensor, value: Tensor, log_std: Tensor, clip_range: float
+) -> dict[str, Tensor]:
+    """PPO's usual metrics, under the names that CleanRL gives them."""
+    ratio = probability_ratio(samples, actor_output, log_std)
+    error = samples.target - value[0]
     return {
-        "value_loss": 0.5 * error.square().mean(-1),
-        "entropy": (log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(0)[:, 0],
+        "value_loss": value_loss(samples, value),
+        "entropy": entropy(log_std),
         "approx_kl": (ratio - 1 - ratio.log()).mean(-1),
-        "clipfrac": ((ratio - 1).abs() > clip).float().mean(-1),
-        "explained_variance": 1 - error.var(-1, correction=0) / batch.target.var(-1, correction=0),
+        "clipfrac": ((ratio - 1).abs() > clip_range).float().mean(-1),
+        "explained_variance": 1 - error.var(-1, correction=0) / samples.target.var(-1, correction=0),
     }

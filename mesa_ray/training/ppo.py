@@ -10,7 +10,7 @@ from mesa_ray.numerics import matrix_products
 from mesa_ray.training import loss, rollout
 from mesa_ray.training.acceleration import Acceleration, GraphReplay
 from mesa_ray.training.draws import Draws, UpdateDraws
-from mesa_ray.training.engines import Engine
+from mesa_ray.training.engines import make_engine
 from mesa_ray.training.learners import Learners, Statistics
 from mesa_ray.training.objectives import Objective, stack_rewards
 from mesa_ray.training.products import Products, choose_products
@@ -53,11 +53,8 @@ class Trainer:
 
         self.acceleration = acceleration or Acceleration()
         self.products = choose_products(settings.precision, observation.device, tf32)
-        bind = self.acceleration.bind
-        self._engine = Engine(self.learners, bind, self.products)
-        self._loss_slopes = bind(
-            loss.loss_slopes, clip=settings.clip_range, value_coef=settings.value_coef, entropy=settings.entropy_coef
-        )
+        ppo_loss = loss.PpoLoss(settings.clip_range, settings.value_coef, settings.entropy_coef)
+        self._engine = make_engine(self.learners, ppo_loss, self.acceleration, self.products)
         self._step = self.acceleration.bind(
             rollout.step, world=settings.world, stop_on_success=settings.stop_on_success
         )
@@ -78,12 +75,7 @@ class Trainer:
         self._minibatches = rollout.minibatches(samples, draws.shuffle, self.settings.minibatch_size)
         for _ in range(self.settings.epochs):
             for minibatch in self._minibatches:
-                engine = self._engine
-                outputs = engine.actor.forward(minibatch.observation), engine.critic.forward(minibatch.observation)
-                actor_slope, critic_slope, log_std_slope = self._loss_slopes(minibatch, *outputs, engine.log_std)
-                engine.critic.backward(critic_slope)
-                engine.actor.backward(actor_slope)
-                engine.log_std_grad.copy_(log_std_slope)
+                self._engine.backward(minibatch)
                 self._engine.step()
 
     def _collect(self, draws: UpdateDraws) -> Samples:
@@ -95,29 +87,30 @@ class Trainer:
         if settings.bootstrap_timeouts:
             reward = reward + settings.gamma * self._values(last_observations) * moves.timed_out
         value = self._values(observations)
-        advantage = rollout.advantages(reward, value, moves.ended, settings.gamma, settings.gae_lambda)
-        log_density = loss.log_density(draws.noise.transpose(0, 1), self._engine.log_std[:, None])
+        envs = settings.batch_envs
+        advantage = rollout.advantages(reward, value, moves.ended, envs, settings.gamma, settings.gae_lambda)
         return Samples(
-            observation=rollout.by_policy(rollout.over_time(*observations[:-1])),
-            raw_action=rollout.by_policy(moves.raw_action),
-            log_density=rollout.by_policy(log_density),
-            advantage=rollout.standardised(rollout.by_policy(advantage)),
-            target=rollout.by_policy(advantage + value[:-1]),
+            observation=rollout.join_steps(*observations[:-1]),
+            raw_action=moves.raw_action,
+            log_density=loss.log_density(draws.noise, self._engine.log_std),
+            advantage=rollout.standardised(advantage),
+            target=advantage + value[:, :-envs],
         )
 
     def _play(self, draws: UpdateDraws) -> tuple[list[Tensor], list[Tensor], Move]:
         """Steps the envs T times.
 
         Gives the T + 1 observations that the policy saw, the T that it would have seen had no episode restarted (only
-        with `bootstrap_timeouts`), and the moves over time.
+        with `bootstrap_timeouts`), and the moves, joined.
         """
         envs = self._envs
         statistics = self.learners.statistics
         observations = [self._observation.clone()]
         last_observations = []
         moves = []
-        for t, noise in enumerate(draws.noise * self._engine.log_std.exp()):
-            actor_output = self._engine.rollout_actor.forward(observations[-1])
+        scaled_noise = draws.noise * self._engine.log_std.exp()
+        for t, noise in enumerate(rollout.split_steps(scaled_noise, self.settings.batch_envs)):
+            actor_output = self._engine.actor(observations[-1])
             restart = draws.restarts[t // self._draws.window]
             envs, statistics, observation, move = self._step(envs, statistics, actor_output, noise, restart)
             observations.append(observation)
@@ -125,7 +118,7 @@ class Trainer:
             if self.settings.bootstrap_timeouts:
                 last_observations.append(statistics.normalise(self.settings.world.observe(move.state)))
 
-        all_moves = rollout.moves_over_time(moves)  # The first move may hold tensors that the next line overwrites.
+        all_moves = rollout.join_moves(moves)  # The first move may hold tensors that the next line overwrites.
         self._carry_over(envs, statistics, observations[-1])
         return observations, last_observations, all_moves
 
@@ -137,17 +130,20 @@ class Trainer:
         )
 
     def _values(self, observations: list[Tensor]) -> Tensor:
-        """The critic's value of each step's observations, [T, P, E]."""
-        values = observations[0].new_empty(len(observations), 1, *self._envs.clock.shape)
-        for value, observation in zip(values, observations):
-            value.copy_(self._engine.rollout_critic.forward(observation))
-        return values[:, 0]
+        """The critic's value of each step's observations, [P, T·E]."""
+        # One step is too little work for a call, and a whole rollout would not fit the processor's cache.
+        steps_at_once = max(self.settings.minibatch_size // self.settings.batch_envs, 1)
+        values = []
+        for first in range(0, len(observations), steps_at_once):
+            some = rollout.join_steps(*observations[first : first + steps_at_once])
+            values.append(self._engine.critic(some)[0].clone())
+        return rollout.join_steps(*values)
 
     def diagnostics(self) -> dict[str, Tensor]:
         """PPO's health after the last update, on that update's first minibatch."""
         minibatch = self._minibatches[0]
-        actor_output = self._engine.actor.forward(minibatch.observation)
-        value = self._engine.critic.forward(minibatch.observation)
+        actor_output = self._engine.actor(minibatch.observation)
+        value = self._engine.critic(minibatch.observation)
         return loss.diagnostics(minibatch, actor_output, value, self._engine.log_std, self.settings.clip_range)
 
     def _tensors(self) -> list[Tensor]:

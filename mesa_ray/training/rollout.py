@@ -64,35 +64,35 @@ def step(
     return envs, statistics, statistics.normalise(observation), move
 
 
-def over_time(*steps: Tensor) -> Tensor:
-    """Stacks one tensor [..., P, E] for each step into [..., T, P, E]."""
-    return torch.stack(steps, -3)
+def join_steps(*steps: Tensor) -> Tensor:
+    """Joins one tensor [..., P, E] for each step into [..., P, T·E]. A sample's number is step · envs + env."""
+    return torch.cat(steps, -1)
 
 
-def moves_over_time(moves: Sequence[Move]) -> Move:
+def split_steps(joined: Tensor, envs: int) -> tuple[Tensor, ...]:
+    """The inverse of `join_steps`, as views."""
+    return joined.unflatten(-1, (-1, envs)).unbind(-2)
+
+
+def join_moves(moves: Sequence[Move]) -> Move:
     return Move(
-        state=map_state(over_time, *(move.state for move in moves)),
-        action=over_time(*(move.action for move in moves)),
-        raw_action=over_time(*(move.raw_action for move in moves)),
-        ended=over_time(*(move.ended for move in moves)),
-        timed_out=over_time(*(move.timed_out for move in moves)),
+        state=map_state(join_steps, *(move.state for move in moves)),
+        action=join_steps(*(move.action for move in moves)),
+        raw_action=join_steps(*(move.raw_action for move in moves)),
+        ended=join_steps(*(move.ended for move in moves)),
+        timed_out=join_steps(*(move.timed_out for move in moves)),
     )
 
 
-def advantages(reward: Tensor, value: Tensor, ended: Tensor, gamma: float, gae_lambda: float) -> Tensor:
-    """GAE over [T, ...]. `value` has one more step than the rest. Nothing crosses an episode's end."""
+def advantages(reward: Tensor, value: Tensor, ended: Tensor, envs: int, gamma: float, gae_lambda: float) -> Tensor:
+    """GAE over joined steps, [..., T·E]. `value` has one more step than the rest. Nothing crosses an episode's end."""
     going_on = ~ended
-    advantage = reward + gamma * value[1:] * going_on - value[:-1]
-    at_step = advantage.unbind()
-    decay = (gamma * gae_lambda * going_on).unbind()
+    advantage = reward + gamma * value[..., envs:] * going_on - value[..., :-envs]
+    at_step = split_steps(advantage, envs)
+    decay = split_steps(gamma * gae_lambda * going_on, envs)
     for t in reversed(range(len(at_step) - 1)):
         at_step[t].addcmul_(decay[t], at_step[t + 1])
     return advantage
-
-
-def by_policy(tensor: Tensor) -> Tensor:
-    """Turns [..., T, P, E] into [..., P, T·E], where a sample's number is step · envs + env."""
-    return tensor.transpose(-3, -2).flatten(-2)
 
 
 def standardised(advantage: Tensor) -> Tensor:

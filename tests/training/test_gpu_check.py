@@ -10,11 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mesa_ray.errors import UserError
+from mesa_ray.policy.kernels.mlp import KernelMlp
+from mesa_ray.policy.network import Layer
 from mesa_ray.stages import gpu_check, machine
 from mesa_ray.stages.train import checkpoint_interval
 from mesa_ray.study.session import Hardware
-from mesa_ray.training import acceleration, engines, ppo
-from mesa_ray.training.acceleration import Acceleration, GraphReplay
+from mesa_ray.training import acceleration, engines, ppo, products
+from mesa_ray.training.acceleration import GraphReplay
+from mesa_ray.training.autodiff import grad
 from mesa_ray.training.learners import Learners, parts
 from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.products import Products, choose_products
@@ -77,18 +80,21 @@ def test_the_two_engines_are_one_arithmetic(kind, bf16):
     torch.manual_seed(0)
     settings = tiny_settings(depth=3)
     params = torch.randn_like(Learners.zeros(settings, 2).params) / 8
-    observation, slope = torch.randn(6, 2, 128), torch.randn(2, 2, 128)
+    observation, output_grad = torch.randn(6, 2, 128), torch.randn(2, 2, 128)
 
-    def through(make):
+    def by_kernels(bf16):
         grads = torch.zeros_like(params)
-        mlp = make(parts(params, settings).actor, parts(grads, settings).actor)
-        output = mlp.forward(observation).clone()
-        mlp.backward(slope)
+        mlp = KernelMlp(parts(params, settings).actor, parts(grads, settings).actor, bf16)
+        output = mlp(observation).clone()
+        mlp.backward(output_grad)
         return output, grads
 
-    kernels = through(lambda layers, grads: engines.KernelMlp(layers, grads, 128, bf16))
-    other = through(lambda layers, grads: engines.KernelMlp(layers, grads, 128, not bf16))
-    found = through(lambda layers, grads: engines.TorchMlp(layers, grads, kind, Acceleration().bind))
+    def by_torch(params):
+        return engines.mlp(parts(params, settings).actor, observation, kind)
+
+    kernels = by_kernels(bf16)
+    other = by_kernels(not bf16)
+    found = by_torch(params), *grad(lambda params: by_torch(params) * output_grad, params)
     for ours, expected, of_other_precision in zip(found, kernels, other):
         assert (ours - expected).norm() < 0.05 * (of_other_precision - expected).norm()
 
@@ -98,8 +104,9 @@ def test_bf16_keeps_opposite_sensors_apart():
     observation = torch.tensor([0, 0, 1.001, 1, 0, 0])[:, None, None]
     layers[0].weight[:, 3] *= -1
     layers[0].bias.zero_()
-    values, _ = engines._forward(layers, observation, Products.BF16_IN_FP32)
-    assert values[1][0, 0, 0] == pytest.approx(0.001 / 64, rel=1e-3)
+    first_neuron = Layer(torch.eye(64)[None, :, :1], torch.zeros(1, 1, 1))
+    output = engines.mlp([layers[0], first_neuron], observation, Products.BF16_IN_FP32)
+    assert output.item() == pytest.approx(0.001 / 64, rel=1e-3)
 
 
 @pytest.fixture
@@ -130,7 +137,7 @@ def test_the_check_passes_products_of_tf32s_ten_bits(as_on_a_gpu, monkeypatch, h
     def ten_bits(x):
         return ((x.view(torch.int32) + half) & -0x2000).view(torch.float32)
 
-    monkeypatch.setattr(engines, "hidden_product", lambda a, b, kind: ten_bits(a) @ ten_bits(b))
+    monkeypatch.setattr(products, "_rounded_product", lambda a, b, products: ten_bits(a) @ ten_bits(b))
     proof = as_on_a_gpu(kind=Products.TF32)
     assert 0 < proof.difference < proof.limit / 4
 
@@ -146,11 +153,11 @@ def state_not_written_back(monkeypatch):
 
 
 def wrong_products(monkeypatch):
-    monkeypatch.setattr(engines, "hidden_product", lambda a, b, kind: a[..., 8:] @ b[:, 8:])
+    monkeypatch.setattr(products, "_rounded_product", lambda a, b, products: a[..., 8:] @ b[:, 8:])
 
 
 def nan_products(monkeypatch):
-    monkeypatch.setattr(engines, "hidden_product", lambda a, b, kind: a @ b * torch.nan)
+    monkeypatch.setattr(products, "_rounded_product", lambda a, b, products: a @ b * torch.nan)
 
 
 @pytest.mark.parametrize("fault", [stale_draws, state_not_written_back, wrong_products, nan_products])

@@ -57,6 +57,14 @@ def test_resumed_equals_unbroken(changes, device):
     assert all(map(torch.equal, resumed.learners.tensors(), unbroken.learners.tensors()))
 
 
+def test_a_run_that_an_earlier_release_interrupted_goes_on():
+    saved = torch.load(DATA / "format-1-snapshot.pt", weights_only=True)
+    resumed = Trainer(tiny_settings(hidden_size=8), [MIXED], [0])
+    resumed.restore(saved["snapshot"])
+    resumed.update()
+    torch.testing.assert_close(resumed.snapshot()["tensors"], saved["next_tensors"], atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("width", [64, 24])
 def test_compiled_equals_eager(width, device):
@@ -66,6 +74,7 @@ def test_compiled_equals_eager(width, device):
     compiled, eager = (
         trained(settings, [MIXED] * 2, [0, 1], 2, acceleration=Acceleration(c), device=device) for c in (True, False)
     )
+    assert not compiled.acceleration.notices
     torch.testing.assert_close(compiled.learners.params, eager.learners.params, atol=1e-5, rtol=0)
     torch.testing.assert_close(compiled.diagnostics(), eager.diagnostics(), atol=1e-4, rtol=1e-4)
 

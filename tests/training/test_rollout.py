@@ -13,7 +13,7 @@ from mesa_ray.worlds.shadow_field.world import FieldState, ShadowField
 
 def test_advantages_worked_by_hand_stop_at_an_episodes_end():
     reward, value, ended = torch.tensor([1.0, 2, 3]), torch.tensor([1.0, 4, 2, 8]), torch.tensor([False, True, False])
-    found = rollout.advantages(reward, value, ended, gamma=0.5, gae_lambda=0.5)
+    found = rollout.advantages(reward, value, ended, envs=1, gamma=0.5, gae_lambda=0.5)
     assert found.tolist() == [(1 + 2 - 1) + 0.25 * (2 - 4), 2 - 4, 3 + 4 - 2]
 
 
@@ -67,7 +67,7 @@ def test_pinned_layouts_repeat_and_fresh_ones_follow_the_seed():
     assert torch.equal(stacked(first.restarts)[..., 0, :], stacked(first.restarts)[..., 2, :])
     starts = stacked([*first.restarts, *second.restarts, draws.first_state()])[:, 0, 0, :2]
     assert len(starts.unique()) == starts.numel()
-    assert torch.equal(first.noise[:, :, :1], pinned.noise)
+    assert torch.equal(first.noise[:, :1], pinned.noise)
 
 
 @pytest.mark.parametrize(

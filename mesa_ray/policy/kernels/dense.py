@@ -27,7 +27,11 @@ from mesa_ray.policy.kernels.simd import (
 
 Array = np.ndarray
 
-_TANH, _THROUGH_TANH, _ADD = range(3)
+# How `_product` finishes each tile.
+_TANH = 0
+_THROUGH_TANH = 1
+_ADD = 2
+
 _ROWS_IN_CACHE = 64
 
 
@@ -47,8 +51,8 @@ def _tanh(x: Array) -> Array:
 
 
 @inlined
-def _through_tanh(slope: Array, output: Array) -> Array:
-    return slope * fma(full(-0.0) - output, output, full(1.0))
+def _through_tanh(grad: Array, output: Array) -> Array:
+    return grad * fma(full(-0.0) - output, output, full(1.0))
 
 
 @inlined
@@ -135,7 +139,8 @@ def dense_tanh(x: Array, weight: Array, bias: Array, out: Array, bf16: bool) -> 
     inputs, outputs = weight.shape[1:]
     scratch = _aligned(inputs, LANES)
     if bf16:
-        left, right = _aligned(x.shape[1], inputs // 2), _aligned(inputs // 2, outputs)
+        left = _aligned(x.shape[1], inputs // 2)
+        right = _aligned(inputs // 2, outputs)
         for p in range(len(x)):
             _product(_pair_columns(x[p], left), _pair_rows(weight[p], right), bias[p], out[p], _TANH, scratch, True)
     else:
@@ -146,10 +151,12 @@ def dense_tanh(x: Array, weight: Array, bias: Array, out: Array, bf16: bool) -> 
 @kernel("void(f4[:, :, ::1], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
 def head(x: Array, weight: Array, bias: Array, out: Array) -> None:
     """`out[p] = x[p] weight[p] + bias[p]`, for few outputs and an input width that LANES divides."""
-    by_output, last = _aligned(weight.shape[2], weight.shape[1]), x.shape[1] - 1
+    by_output = _aligned(weight.shape[2], weight.shape[1])
+    last = x.shape[1] - 1
     for p in range(len(x)):
         _copy(weight[p].T, by_output)
-        rows, result = x[p], out[p]
+        rows = x[p]
+        result = out[p]
         for o in range(len(by_output)):
             offset = bias[p, 0, o]
             for i0 in range(0, last + 1, 4):
@@ -164,53 +171,68 @@ def head(x: Array, weight: Array, bias: Array, out: Array) -> None:
 
 
 @kernel("void(f4[:, :, ::1], f4[:, :, :], f4[:, :, :], f4[:, :, :], f4[:, :, :])")
-def head_backward(x: Array, weight: Array, slope: Array, weight_grad: Array, bias_grad: Array) -> None:
+def head_backward(x: Array, weight: Array, out_grad: Array, weight_grad: Array, bias_grad: Array) -> None:
     """As `dense_backward`, for a head of one or two outputs, in one pass over x."""
     last = weight.shape[2] - 1
-    by_output, sums = _aligned(2, weight.shape[1]), _aligned(2, weight.shape[1])
+    by_output = _aligned(2, weight.shape[1])
+    sums = _aligned(2, weight.shape[1])
     by_output[:] = 0  # With one output, the second is the first again at a weight of 0.
     for p in range(len(x)):
         _copy(weight[p].T, by_output)
-        rows, slopes = x[p], slope[p]
+        rows = x[p]
+        row_grads = out_grad[p]
         for j in range(0, rows.shape[1], LANES):
-            w0, w1 = load(by_output, 0, j), load(by_output, 1, j)
+            w0 = load(by_output, 0, j)
+            w1 = load(by_output, 1, j)
             g0 = g1 = full(0.0)
             b0 = b1 = np.float32(0)
             for i in range(len(rows)):
-                h, s0, s1 = load(rows, i, j), spread(slopes, i, 0), spread(slopes, i, last)
-                g0, g1, back = fma(s0, h, g0), fma(s1, h, g1), fma(s0, w0, s1 * w1)
-                b0, b1 = b0 + slopes[i, 0], b1 + slopes[i, last]
+                h = load(rows, i, j)
+                out_grad0 = spread(row_grads, i, 0)
+                out_grad1 = spread(row_grads, i, last)
+                g0 = fma(out_grad0, h, g0)
+                g1 = fma(out_grad1, h, g1)
+                back = fma(out_grad0, w0, out_grad1 * w1)
+                b0 = b0 + row_grads[i, 0]
+                b1 = b1 + row_grads[i, last]
                 store(rows, i, j, _through_tanh(back, h))
             store(sums, 0, j, g0)
             store(sums, 1, j, g1)
-            bias_grad[p, 0, 0], bias_grad[p, 0, last] = b0, b1
+            bias_grad[p, 0, 0] = b0
+            bias_grad[p, 0, last] = b1
         _copy(sums[: last + 1].T, weight_grad[p])
 
 
 @kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, ::1], f4[:, :, :], f4[:, :, :], b1, b1)")
 def dense_backward(
-    x: Array, weight: Array, slope: Array, weight_grad: Array, bias_grad: Array, deeper: bool, bf16: bool
+    x: Array, weight: Array, out_grad: Array, weight_grad: Array, bias_grad: Array, deeper: bool, bf16: bool
 ) -> None:
-    """The gradients of one layer, given the `slope` of the loss in its linear output.
+    """Sets the gradients of one layer, given the gradient of the loss in its linear output.
 
-    With `deeper`, x is a tanh layer's output, and is overwritten by that layer's own slope.
+    With `deeper`, x is a tanh layer's output, and is overwritten by the gradient in that layer's linear output.
     """
     inputs, outputs = weight.shape[1:]
-    by_output, scratch = _aligned(outputs, inputs), _aligned(max(outputs, _ROWS_IN_CACHE), LANES)
+    by_output = _aligned(outputs, inputs)
+    scratch = _aligned(max(outputs, _ROWS_IN_CACHE), LANES)
     step = _ROWS_IN_CACHE * (2 if bf16 else 1)
     if bf16:
-        row_pairs, slope_pairs = _aligned(step // 2, inputs), _aligned(step // 2, outputs)
-        left, right = _aligned(x.shape[1], outputs // 2), _aligned(outputs // 2, inputs)
+        row_pairs = _aligned(step // 2, inputs)
+        grad_pairs = _aligned(step // 2, outputs)
+        left = _aligned(x.shape[1], outputs // 2)
+        right = _aligned(outputs // 2, inputs)
     for p in range(len(x)):
-        rows, slopes, grad = x[p], slope[p], weight_grad[p]
+        rows = x[p]
+        row_grads = out_grad[p]
+        grad = weight_grad[p]
         for j in range(0, outputs, LANES):
             store(bias_grad[p], 0, j, full(0.0))
             for i in range(inputs):
                 store(grad, i, j, full(0.0))
         for start in range(0, len(rows), step):
-            some, block = rows[start : start + step], slopes[start : start + step]
+            some = rows[start : start + step]
+            block = row_grads[start : start + step]
             if bf16:
-                _product(_pair_rows(some, row_pairs).T, _pair_rows(block, slope_pairs), grad, grad, _ADD, scratch, True)
+                _product(_pair_rows(some, row_pairs).T, _pair_rows(block, grad_pairs), grad, grad, _ADD, scratch, True)
             else:
                 _product(some.T, block, grad, grad, _ADD, scratch, False)
             for j in range(0, outputs, LANES):
@@ -222,10 +244,16 @@ def dense_backward(
             _transpose(weight[p], by_output)
             if bf16:
                 _product(
-                    _pair_columns(slopes, left), _pair_rows(by_output, right), rows, rows, _THROUGH_TANH, scratch, True
+                    _pair_columns(row_grads, left),
+                    _pair_rows(by_output, right),
+                    rows,
+                    rows,
+                    _THROUGH_TANH,
+                    scratch,
+                    True,
                 )
             else:
-                _product(slopes, by_output, rows, rows, _THROUGH_TANH, scratch, False)
+                _product(row_grads, by_output, rows, rows, _THROUGH_TANH, scratch, False)
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[:, ::1], f8[::1], f8, f8, f8, f8, f8)", fastmath={"reassoc"})
@@ -236,16 +264,21 @@ def clipped_adam(
     """One Adam step for each row, after clipping that row's gradient to `max_norm`."""
     f4 = np.float32
     for p in range(len(params)):
-        w, g, m, v = params[p], grads[p], mean[p], square[p]
+        w = params[p]
+        g = grads[p]
+        m = mean[p]
+        v = square[p]
         squared_norm = f4(0)
         for i in range(len(g)):
             squared_norm += g[i] * g[i]
         scale = f4(max_norm / max(np.sqrt(squared_norm) + 1e-6, max_norm))
         steps[p] += 1
-        stride, unbias = f4(rate / (1 - beta1 ** steps[p])), f4((1 - beta2 ** steps[p]) ** -0.5)
+        stride = f4(rate / (1 - beta1 ** steps[p]))
+        unbias = f4((1 - beta2 ** steps[p]) ** (-0.5))
         for i in range(len(g)):
             clipped = g[i] * scale
             first = f4(beta1) * m[i] + f4(1 - beta1) * clipped
             second = f4(beta2) * v[i] + f4(1 - beta2) * clipped * clipped
-            m[i], v[i] = first, second
+            m[i] = first
+            v[i] = second
             w[i] -= stride * first / (np.sqrt(second) * unbias + f4(epsilon))

@@ -23,7 +23,7 @@ def _default_settings() -> Iterator[None]:
 
 @_default_settings()
 def target_features() -> str:
-    """Of the processor that Numba compiles for: this one, unless the user's own code has already chosen another."""
+    """The features of the processor that Numba compiles for: this one, unless the user's code chose another."""
     from numba.core.registry import cpu_target
 
     return cpu_target.target_context.codegen().magic_tuple()[2]

@@ -111,9 +111,11 @@ def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             return builder.fadd(_shuffle(builder, first, second, lower), _shuffle(builder, first, second, upper))
 
         halves = fold(args[0], args[1], LANES, 2), fold(args[2], args[3], LANES, 2)
-        folded, length = fold(*halves, LANES // 2, 4), LANES // 4
+        folded = fold(*halves, LANES // 2, 4)
+        length = LANES // 4
         while length > 1:
-            folded, length = fold(folded, folded, length, 4), length // 2
+            folded = fold(folded, folded, length, 4)
+            length //= 2
         return context.make_tuple(
             builder, signature.return_type, [builder.extract_element(folded, _INDEX(i)) for i in range(4)]
         )
@@ -131,7 +133,8 @@ def transpose_tile(_: Any, source: Any, row: Any, column: Any, out: Any) -> Any:
             addresses = (_address(context, builder, signature.args[which], args[which], i, start) for i in rows)
             return [builder.bitcast(address, ir.VectorType(ir.FloatType(), TILE).as_pointer()) for address in addresses]
 
-        vectors, half = [builder.load(line, align=4) for line in lines(0, args[1], args[2])], TILE // 2
+        vectors = [builder.load(line, align=4) for line in lines(0, args[1], args[2])]
+        half = TILE // 2
         # Interleaving the first half of the rows with the second, log2(TILE) times over, is a transposition.
         woven = [[start + lane // 2 + lane % 2 * TILE for lane in range(TILE)] for start in (0, half)]
         for _ in range(TILE.bit_length() - 1):

@@ -28,11 +28,14 @@ def clip(point: Tensor) -> Tensor:
 
 
 def squared_length(vector: Tensor) -> Tensor:
-    return vector[0].square() + vector[1].square()
+    squares = vector * vector
+    return squares[0] + squares[1]
 
 
 def squared_distance(point: Tensor, other: Tensor | Point) -> Tensor:
-    return (point[0] - other[0]).square() + (point[1] - other[1]).square()
+    across = point[0] - other[0]
+    up = point[1] - other[1]
+    return across * across + up * up
 
 
 def distance(point: Tensor, other: Tensor | Point) -> Tensor:
