@@ -38,11 +38,12 @@ def _refusal(device: str, finding: str) -> UserError:
     return UserError(f"--device {device}: {finding}, so it is not used; allowed: --device cpu. See `mesa-ray doctor`")
 
 
-def _movement(trainer: Trainer) -> torch.Tensor:
+def _movement(trainer: Trainer) -> list[torch.Tensor]:
+    """Of the weights, and the count of observations, which stalls if a rollout's state is not carried over."""
     start = trainer.learners.params.clone()
     for _ in range(_UPDATES):
         trainer.update()
-    return (trainer.learners.params - start).cpu()
+    return [(trainer.learners.params - start).cpu(), trainer.learners.statistics.samples.cpu()]
 
 
 def _trainer(precision: str, device: str, acceleration: Acceleration, tf32: bool) -> Trainer:
@@ -52,7 +53,7 @@ def _trainer(precision: str, device: str, acceleration: Acceleration, tf32: bool
 
 
 @cache
-def _reference_movement(precision: str) -> torch.Tensor:
+def _reference_movement(precision: str) -> list[torch.Tensor]:
     return _movement(_trainer(precision, "cpu", Acceleration(), tf32=False))
 
 
@@ -71,7 +72,8 @@ def prove_training(device: str, precision: str, tf32: bool, compiled: bool) -> T
         notices = [f"Training runs uncompiled, and so slower, because compiled code failed: {first_line(error)}"]
         return replace(proof, acceleration=replace(proof.acceleration, notices=notices + proof.acceleration.notices))
     expected = _reference_movement(precision)
-    difference = ((found - expected).norm(dim=1) / expected.norm(dim=1)).max().item()
+    relative = [(ours - theirs).norm(dim=1) / theirs.norm(dim=1) for ours, theirs in zip(found, expected)]
+    difference = torch.cat(relative).max().item()
     limit = _EXACT_LIMIT if trainer.products == Products.FP32 else _ROUNDED_LIMIT
     if not difference <= limit:
         raise _refusal(
