@@ -1,9 +1,11 @@
 """Compiling a function of tensors with TorchInductor, to the same code whatever its settings and its cache hold."""
 
+import gc
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,10 +53,25 @@ def _compile(function: Function, arguments: tuple, **options: Any) -> _Compiled:
 
     examples = [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in flatten(arguments)]
     graph = make_fx(flat, tracing_mode="fake")(*examples)
+    graph.graph.eliminate_dead_code()  # such as a loss's own value, which the compiler would trace twice more
+    graph.recompile()
     kernel = torch._inductor.compile(graph, list(examples), _OPTIONS | options)
     return _Compiled(kernel, rebuilder(results[0]))
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Pauses the collector, which would go again and again over the objects that importing the compiler makes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_garbage_collection()
 def _compile_despite_the_cache(function: Function, arguments: tuple) -> _Compiled:
     """Compiles even if the cache is damaged or read-only, because uncompiled code rounds otherwise."""
     spare = tempfile.gettempdir()
