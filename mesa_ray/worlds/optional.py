@@ -81,26 +81,10 @@ class Interventions(Protocol):
 
 def offered(world: World, method: str) -> Callable[..., Any]:
     """Gives one of the world's optional methods, or refuses."""
-    found = getattr(world, method, None) or _shadow_fields(world).get(method)
+    found = getattr(world, method, None)
     if found is None:
         raise UserError(f"the world {type(world).__name__} has no `{method}`, which this analysis needs")
     return found
-
-
-def _shadow_fields(world: World) -> dict[str, Callable[..., Any]]:
-    """Stands in for the methods that ShadowField does not have itself."""
-    from mesa_ray.worlds.shadow_field.interventions import FieldInterventions
-    from mesa_ray.worlds.shadow_field.paths import path_table
-    from mesa_ray.worlds.shadow_field.probes import FieldProbes
-    from mesa_ray.worlds.shadow_field.world import ShadowField
-
-    if not isinstance(world, ShadowField):
-        return {}
-    return {
-        "probes": lambda: FieldProbes(world),
-        "interventions": lambda: FieldInterventions(world),
-        "path_table": lambda path: path_table(path, world.basin_position),
-    }
 
 
 def probes_of(world: World) -> Probes:

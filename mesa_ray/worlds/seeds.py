@@ -34,28 +34,6 @@ def normals(seeds: Seeds, label: str, count: int) -> np.ndarray:
     return np.sqrt(-2 * np.log(np.maximum(u[0::2], 1e-12))) * np.cos(2 * np.pi * u[1::2])
 
 
-def _polar(radius: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    return radius * np.stack([np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)])
-
-
-def disk_point(u: np.ndarray) -> np.ndarray:
-    """[2, seed]: a point in the disk of radius 3, from two rows of uniforms."""
-    return _polar(3 * np.sqrt(u[0]), u[1])
-
-
-def layouts(seeds: Seeds, dtype: torch.dtype = torch.float32) -> Tensor:
-    """[2, 2, seed]: the start and the goal of each episode seed."""
-    seeds = np.asarray(seeds)
-    layout = np.empty((2, 2, len(seeds)))
-    pending, drawn = np.arange(len(seeds)), 0
-    while len(pending):
-        u = uniforms(seeds[pending], "initial-conditions", 4, skip=drawn)
-        start, goal = _polar(np.sqrt(4 + 12 * u[0]), u[1]), disk_point(u[2:])
-        layout[..., pending] = start, goal
-        pending, drawn = pending[np.hypot(*(start - goal)) <= 1], drawn + 4
-    return torch.from_numpy(layout).to(dtype)
-
-
 def fresh_seeds(generator: np.random.Generator, count: int) -> np.ndarray:
     """Random episode seeds, never one of the slate."""
     return generator.integers(FIRST_FRESH_SEED, 2**32, count)

@@ -7,7 +7,7 @@ from support import DATA, tiny_settings
 from mesa_ray.training.acceleration import Acceleration, compiler_problem
 from mesa_ray.training.checkpoints import export_checkpoint, import_checkpoint
 from mesa_ray.training.learners import Learners
-from mesa_ray.training.objectives import Objective
+from mesa_ray.training.objectives import TERMINAL, Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
 
@@ -38,7 +38,7 @@ def test_two_updates_from_seed_0_give_the_original_weights(device):
 
 @pytest.mark.parametrize("changes", [{}, {"hidden_size": 24}, {"layouts": "fresh", "bootstrap_timeouts": True}])
 def test_stacked_equals_single(changes):
-    settings, members = tiny_settings(**changes), [(MIXED, 3), (Objective(0, "terminal"), 1), (Objective(1.0), 3)]
+    settings, members = tiny_settings(**changes), [(MIXED, 3), (Objective(0, TERMINAL), 1), (Objective(1.0), 3)]
     stack = trained(settings, *zip(*members), updates=2).learners
     for index, (objective, seed) in enumerate(members):
         single = trained(settings, [objective], [seed], updates=2).learners
@@ -57,6 +57,14 @@ def test_resumed_equals_unbroken(changes, device):
     assert all(map(torch.equal, resumed.learners.tensors(), unbroken.learners.tensors()))
 
 
+def test_a_run_that_an_earlier_release_interrupted_goes_on():
+    saved = torch.load(DATA / "format-1-snapshot.pt", weights_only=True)
+    resumed = Trainer(tiny_settings(hidden_size=8), [MIXED], [0])
+    resumed.restore(saved["snapshot"])
+    resumed.update()
+    torch.testing.assert_close(resumed.snapshot()["tensors"], saved["next_tensors"], atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("width", [64, 24])
 def test_compiled_equals_eager(width, device):
@@ -66,6 +74,7 @@ def test_compiled_equals_eager(width, device):
     compiled, eager = (
         trained(settings, [MIXED] * 2, [0, 1], 2, acceleration=Acceleration(c), device=device) for c in (True, False)
     )
+    assert not compiled.acceleration.notices
     torch.testing.assert_close(compiled.learners.params, eager.learners.params, atol=1e-5, rtol=0)
     torch.testing.assert_close(compiled.diagnostics(), eager.diagnostics(), atol=1e-4, rtol=1e-4)
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from mesa_ray.worlds.optional import NOMINAL, Disturbance, of_rows
-from mesa_ray.worlds.seeds import disk_point, layouts, normals, uniforms
+from mesa_ray.worlds.seeds import normals, uniforms
+from mesa_ray.worlds.shadow_field.layouts import disk_point, layouts
 from mesa_ray.worlds.shadow_field import rules
 
 if TYPE_CHECKING:
