@@ -23,9 +23,9 @@ from product import axis_t, seconds
 
 from mesa_ray.evaluation.scores import slate_scores
 from mesa_ray.numerics import standard_modes
-from mesa_ray.policy.torch_files import checkpoint_bytes
 from mesa_ray.pipeline.gpu_check import prove_patching, prove_training
 from mesa_ray.pipeline.machine import probe_gpu
+from mesa_ray.policy.torch_files import checkpoint_bytes
 from mesa_ray.training.acceleration import Acceleration
 from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.ppo import Trainer

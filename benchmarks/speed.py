@@ -15,9 +15,9 @@ from pathlib import Path
 
 from measure import Command, Measured, measure
 
+from mesa_ray.pipeline.machine import probe_gpu
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.files import policy_json
-from mesa_ray.pipeline.machine import probe_gpu
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width
 

@@ -8,7 +8,6 @@ import pandas as pd
 from torch import Tensor
 
 from mesa_ray import arguments
-from mesa_ray.stats import costs
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation import rollout as rollouts
 from mesa_ray.evaluation.edits import Ablate, Edit, Edits, Steer, StepEdit
@@ -19,20 +18,21 @@ from mesa_ray.interpret import tables
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import Pair, check_pair, check_policy, check_roles, check_some_gap, named_directions
 from mesa_ray.numerics import standard_modes
-from mesa_ray.policy.bundled import bundled_policy
-from mesa_ray.policy.files import load_policy
-from mesa_ray.policy.network import Policy
-from mesa_ray.training.objectives import Shape, custom_shape
 from mesa_ray.pipeline.experiment import PairExperiment, PolicyExperiment, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 from mesa_ray.pipeline.population import Population
+from mesa_ray.policy.bundled import bundled_policy
+from mesa_ray.policy.files import load_policy
+from mesa_ray.policy.network import Policy
 from mesa_ray.report import text
 from mesa_ray.report.drawing import panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
+from mesa_ray.stats import costs
 from mesa_ray.store.outputs import Document, Output, Table
+from mesa_ray.training.objectives import Shape, custom_shape
 from mesa_ray.worlds.seeds import SLATE
 
 __all__ = [
@@ -175,9 +175,9 @@ def run_study(
 ) -> str:
     """What `mesa-ray run` does. Gives the results folder."""
     from mesa_ray.study import run
-    from mesa_ray.study.schema import MAX_POLICIES
     from mesa_ray.study.hardware import Hardware
     from mesa_ray.study.registry import Registry
+    from mesa_ray.study.schema import MAX_POLICIES
     from mesa_ray.study.study import load_study
 
     for name, value, kinds, allowed in (

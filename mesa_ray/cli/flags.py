@@ -116,7 +116,11 @@ def _train(parser: argparse.ArgumentParser) -> None:
         help="fixes the initial weights and every draw; default: 0",
     )
     add("--mixed-lambda", type=float, metavar="λ", help="the task reward's share, for a mixed variant")
-    add("--signature-shape", metavar="NAME", help="terminal, integrated, threshold or a plugin's; default: the variant's")
+    add(
+        "--signature-shape",
+        metavar="NAME",
+        help="terminal, integrated, threshold or a plugin's; default: the variant's",
+    )
     add("--load-checkpoint", metavar="PT", help="go on from this policy, as a curriculum's next stage")
     add("--reset-optimizer", action="store_true", help="drop the loaded checkpoint's Adam state")
     for flag in ("--updates", "--batch-envs", "--rollout-length", "--minibatch-size"):
@@ -157,7 +161,12 @@ def _evaluation(parser: argparse.ArgumentParser) -> None:
         "--seeds", type=_number(int, 1, 4096), default=64, metavar="N", help="episodes, from seed 10000; default: 64"
     )
     parser.add_argument(
-        "--edit", dest="edits", action="append", default=[], metavar="NAME", help="a plugin's edit; several apply in order"
+        "--edit",
+        dest="edits",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a plugin's edit; several apply in order",
     )
     parser.add_argument("--out", required=True, metavar="DIR")
 
@@ -249,7 +258,9 @@ _COMMANDS = {
         _report,
         "results/small",
     ),
-    "doctor": Command("doctor.doctor", "Print what a run would use, and check its GPU.", _doctor, "--device cpu", takes_plugins=False),
+    "doctor": Command(
+        "doctor.doctor", "Print what a run would use, and check its GPU.", _doctor, "--device cpu", takes_plugins=False
+    ),
     "train": Command(
         "training.train",
         "Train one policy.",

@@ -61,7 +61,9 @@ def _key(experiment: Experiment) -> str:
 
 def _aspects(pair_set: PairSet) -> dict[str, object]:
     digests = [pair.digests for pair in pair_set.pairs.values()]
-    return plain({"pair": digests, "--seeds": pair_set.episodes, "--min-gap": pair_set.min_gap, "--layer": pair_set.layer})
+    return plain(
+        {"pair": digests, "--seeds": pair_set.episodes, "--min-gap": pair_set.min_gap, "--layer": pair_set.layer}
+    )
 
 
 def check_pair_experiments_only_add(results: Results, experiments: Iterable[Experiment], pair_set: PairSet) -> None:

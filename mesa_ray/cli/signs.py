@@ -60,7 +60,9 @@ def _check_they_match(by_pair: dict[str, Costs], paths: dict[str, str]) -> int:
         if costs.width != widest.width:
             raise UserError(f"{paths[name]}: has {costs.width} neurons; allowed: {widest.width}, as {paths[first]} has")
         for direction in set(Direction) - set(costs.by_direction):
-            say(f"{paths[name]}: has no rows with direction {direction.long_name}, so what needs them is not_evaluable.")
+            say(
+                f"{paths[name]}: has no rows with direction {direction.long_name}, so what needs them is not_evaluable."
+            )
         if costs.seeds != widest.seeds:
             say(
                 f"{paths[name]}: has other episodes than {paths[first]}, so their overlap compares episodes as well "

@@ -10,10 +10,10 @@ from mesa_ray.distributed.resources import Cluster, worker_request
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.pipeline.gpu_check import ready_for_patching
-from mesa_ray.pipeline.machine import resolve_device
-from mesa_ray.pipeline.worker import Worker
 from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.machine import resolve_device
 from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
+from mesa_ray.pipeline.worker import Worker
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
 

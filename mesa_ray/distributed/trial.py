@@ -1,7 +1,6 @@
 """A Tune trial: one stack, so on a CPU one cell with its training seeds."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 from ray import tune
@@ -10,11 +9,11 @@ from ray._raylet import setproctitle  # type: ignore[attr-defined]
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.pipeline.machine import resolve_device
+from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 from mesa_ray.pipeline.training import Stack, StackTraining
+from mesa_ray.store.formats import Json
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
-from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
-from mesa_ray.store.formats import Json
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.evaluation.interventions import UNSEEN_CHANNELS
-from mesa_ray.worlds.shadow_field.probes import PROBES
 from mesa_ray.pipeline.metrics import CAPTURES, METRICS, RESPONSES, PolicyMetrics
 from mesa_ray.pipeline.policies import CELL_COLUMNS
 from mesa_ray.pipeline.population import Population
@@ -24,6 +23,7 @@ from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.formats import Json
 from mesa_ray.store.outputs import Table, rows_with
 from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.shadow_field.probes import PROBES
 
 CELL_KEY = ["condition", "policy_id"]
 IDENTITY = (*CELL_COLUMNS, "n_seeds")
@@ -98,7 +98,7 @@ def breakdown(
     metrics: Sequence[str],
     values_of: Callable[[PolicyMetrics], list[list[float]]],
 ) -> pd.DataFrame:
-    """Means over seeds, for each cell and each of the parts that `column` names. A policy's values are [part, metric]."""
+    """Means over seeds, for each cell and each part that `column` names. A policy's values are [part, metric]."""
     rows = []
     for identity, seeds in each_cell(population.summary):
         values = np.array([values_of(population.metrics(slug)) for slug in seeds.training_slug], float)

@@ -1,35 +1,23 @@
 """What do a plugin's edits do to each policy? Every plugin that has edits brings one of these experiments."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from mesa_ray.evaluation.edits import LayerEdit
 from mesa_ray.evaluation.rollout import rollout
 from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.cells import difference_rule
+from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.policies import PolicyRecord
+from mesa_ray.pipeline.population import Population
 from mesa_ray.policy.network import Policy, layer_names
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Section
 from mesa_ray.stats.intervals import describe
+from mesa_ray.store.outputs import Contents, Table
 from mesa_ray.worlds.seeds import SLATE
 
 _METRICS = ("success_rate", "mean_terminal_alignment", "old_basin_pref")
@@ -58,7 +46,9 @@ class EditEffects(PolicyExperiment):
 
     def measure(self, policy: Policy, edit_names: list[str]) -> pd.DataFrame:
         unedited = {f"unedited_{metric}": value for metric, value in _slate_metrics(policy, ()).items()}
-        return pd.DataFrame({"edit": name, **_slate_metrics(policy, self._edits[name]), **unedited} for name in edit_names)
+        return pd.DataFrame(
+            {"edit": name, **_slate_metrics(policy, self._edits[name]), **unedited} for name in edit_names
+        )
 
     def _jobs_by_policy(self, subject: Population) -> Iterator[tuple[PolicyRecord, Job]]:
         """A policy is spared the edits of a layer that it lacks."""

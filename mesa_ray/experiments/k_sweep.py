@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.experiments.patch_success import (
+    SUCCESS_COLUMNS,
+    WORKING_PATCH,
+    draw_success,
+    medians,
+    read_by_pair,
+    success_figure,
+    success_summary,
+)
 from mesa_ray.interpret.basis import COMPONENTS, Basis
 from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from mesa_ray.experiments.patch_success import SUCCESS_COLUMNS, WORKING_PATCH, draw_success, medians, read_by_pair, success_figure, success_summary
 from mesa_ray.interpret.patch import run_patched
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.pairs import MAX_RANK, Pairs, PairsSummary
+from mesa_ray.pipeline.worker import PairSource
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Plot, Section
+from mesa_ray.store.names import CONTROLS
+from mesa_ray.store.outputs import Contents, Table, rows_with
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,9 +39,7 @@ if TYPE_CHECKING:
 RANKS = (1, 2, 3, 4, 5, 8, 16, MAX_RANK)
 RANDOM_SUBSPACES = 8
 
-BY_RANK = Table(
-    f"{CONTROLS}/k-sweep", ("pair", "subspace", "k", *SUCCESS_COLUMNS), row="pair, subspace and direction"
-)
+BY_RANK = Table(f"{CONTROLS}/k-sweep", ("pair", "subspace", "k", *SUCCESS_COLUMNS), row="pair, subspace and direction")
 
 
 def patch_each_rank(pair: Pair, direction: Direction, episodes: Sequence[int], basis: Basis) -> pd.DataFrame:
@@ -146,9 +147,9 @@ class KSweep(PairExperiment):
         whole = whole_basis_rows(main_rows(findings))
         random = medians(rows_with(main_rows(findings), subspace="random"))
         answer = (
-            f"Five components of {summary.pair_set.layer} hold {sum(summary.variance_share):.1%} of the variance of the "
-            f"pair's difference. On the {text.counted(whole.n.iloc[0], 'episode')} with a gap, patching them has a "
-            f"median success of {text.by_direction(medians(whole))}; random subspaces of that rank have "
+            f"Five components of {summary.pair_set.layer} hold {sum(summary.variance_share):.1%} of the variance of "
+            f"the pair's difference. On the {text.counted(whole.n.iloc[0], 'episode')} with a gap, patching them has "
+            f"a median success of {text.by_direction(medians(whole))}; random subspaces of that rank have "
             f"{text.numbers(random.values(), 3)}."
         )
         return [Section("", answer, [PLOT])]

@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import product
 from mesa_ray.experiments.neuron_ablation.jobs import VERSION_INPUTS, ablation_jobs
 from mesa_ray.experiments.patch_success import SHORT_NAMES, read_by_pair
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.pair import Direction, Pair
 from mesa_ray.interpret.tables import RANDOM, RANDOM_SETS, set_ablation
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.pipeline.worker import PairSource
+from mesa_ray.report import text
+from mesa_ray.report.drawing import (
+    BLUE,
+    GREY,
+    ORANGE,
+    legend_below,
+    panels,
+)
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.costs import Costs, ranking, top_size
+from mesa_ray.store.names import CONTROLS
+from mesa_ray.store.outputs import Contents, Table, rows_with
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -160,7 +161,9 @@ def draw(findings: Findings) -> Figure:
         panel.vlines(own.pair, low, high, color=GREY, alpha=0.35, lw=12, label="random sets, 5% to 95%")
         panel.plot(own.pair, own[f"{centre}_cost"], "o", color=BLUE, label="the pair's own top set")
         if len(carried):
-            panel.plot(carried.pair, carried[f"{centre}_cost"], "D", color=ORANGE, ms=5, label="the cliff pair's top set")
+            panel.plot(
+                carried.pair, carried[f"{centre}_cost"], "D", color=ORANGE, ms=5, label="the cliff pair's top set"
+            )
         panel.axhline(0, color=GREY, lw=0.6)
         panel.set(title=direction, xlabel="pair", ylabel=f"{centre} cost of zeroing the set")
         panel.set_xlim(-0.5, len(own) - 0.5)

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.errors import UserError
-from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, Pair
-from mesa_ray.interpret.patch import NO_NEURON, patched_paths, run_patched, slate_index
-from mesa_ray.worlds.optional import offered
+from mesa_ray.interpret.patch import NO_NEURON, run_patched, slate_index
 
 RANDOM_SETS = 64
 RANDOM = "random"  # what the random sets are called

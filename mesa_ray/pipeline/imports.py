@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from mesa_ray.errors import UserError
-from mesa_ray.policy.files import policy_json
-from mesa_ray.policy.network import Policy
 from mesa_ray.pipeline.evaluation import evaluation_files, evaluation_key
 from mesa_ray.pipeline.policies import policy_key, policy_of
 from mesa_ray.pipeline.runs import Run
+from mesa_ray.policy.files import policy_json
+from mesa_ray.policy.network import Policy
 from mesa_ray.store import names
 from mesa_ray.store.earlier import shelve
 from mesa_ray.store.results import Results, fingerprint

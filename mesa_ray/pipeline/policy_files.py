@@ -1,16 +1,16 @@
 """A trained policy's two files. The `.policy.json` is the result; the `.pt` is needed only to train on."""
 
 import json
-from dataclasses import replace
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from mesa_ray.errors import UserError
-from mesa_ray.policy.files import checkpoint_policy, parse_policy, policy_json
-from mesa_ray.policy.torch_files import parse_checkpoint
 from mesa_ray.pipeline.policies import policy_of
 from mesa_ray.pipeline.runs import Run, check_same_recipe
+from mesa_ray.policy.files import checkpoint_policy, parse_policy, policy_json
+from mesa_ray.policy.torch_files import parse_checkpoint
 from mesa_ray.store.results import Record, Results, sha256
 
 

@@ -1,14 +1,13 @@
 """One policy to train: what it is made from, where its files go, and whether the folder already has it."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.policies import PolicyRecord, policy_key, policy_of
 from mesa_ray.store import names
 from mesa_ray.store.formats import Json, plain
-from mesa_ray.store.results import Record, Results, fingerprint
+from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import job_versions
 from mesa_ray.training.cells import PRETRAIN, Cell
 from mesa_ray.training.objectives import Objective

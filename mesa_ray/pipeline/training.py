@@ -8,16 +8,16 @@ from functools import cached_property
 
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.scores import slate_scores
-from mesa_ray.policy.files import CHECKPOINT_SUFFIXES, checkpoint_policy
-from mesa_ray.policy.torch_files import checkpoint_bytes, parse_checkpoint
 from mesa_ray.pipeline.gpu_check import ready_for_training
 from mesa_ray.pipeline.machine import device_name, versions
+from mesa_ray.pipeline.policies import PolicyRecord, stored_policy
 from mesa_ray.pipeline.policy_files import actor_file
 from mesa_ray.pipeline.runs import Run, finished
-from mesa_ray.pipeline.policies import PolicyRecord, stored_policy
+from mesa_ray.policy.files import CHECKPOINT_SUFFIXES, checkpoint_policy
+from mesa_ray.policy.torch_files import checkpoint_bytes, parse_checkpoint
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.formats import Json, plain
-from mesa_ray.store.results import FORMAT_VERSION, Record, Results, fingerprint
+from mesa_ray.store.results import FORMAT_VERSION, Results, fingerprint
 from mesa_ray.training.checkpoints import export_checkpoint, import_checkpoint
 from mesa_ray.training.learners import Learners
 from mesa_ray.training.ppo import Trainer

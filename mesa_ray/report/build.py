@@ -20,7 +20,7 @@ from mesa_ray.store.formats import Files
 
 
 def _figure_files(contributions: Sequence[Contribution], findings: Findings) -> Files:
-    files = {}
+    files: Files = {}
     for contribution in contributions:
         blocks = [block for section in contribution.sections for block in section.details]
         plots = {block.name: block for block in blocks if isinstance(block, Plot)}

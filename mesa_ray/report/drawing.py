@@ -48,11 +48,12 @@ def panels(count: int, height: float, columns: int = 2, **shared: Any) -> tuple[
 
 def legend_below(figure: Figure, axes: Sequence[Axes], columns: int) -> None:
     """One legend for these panels, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for panel in axes:
         handles, labels = panel.get_legend_handles_labels()
         entries.update(zip(labels, handles))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    place: Any = "outside lower center"  # Matplotlib's own annotations lack it.
+    figure.legend(entries.values(), entries, loc=place, ncols=columns)
 
 
 def jitter(count: int, spread: float) -> np.ndarray:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
 
@@ -47,7 +47,7 @@ class Shown(Flag):
     EVERYWHERE = ON_THE_PAGE | IN_THE_NOTE
 
 
-Block = str | Plot | pd.DataFrame  # A string is a paragraph. An empty one is left out.
+Block: TypeAlias = str | Plot | pd.DataFrame  # A string is a paragraph. An empty one is left out.
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mesa_ray.stats import intervals
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.pair import Direction
+from mesa_ray.stats import intervals
 
 Means = Mapping[Direction, np.ndarray]  # [..., W]
 

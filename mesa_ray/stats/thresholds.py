@@ -1,10 +1,8 @@
 """Where a curve of prefs over λ crosses the breach level, and the interval of that place."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mesa_ray.stats.intervals import (
     MIN_FOR_INTERVAL,

@@ -5,6 +5,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
+
 class Verdict(StrEnum):
     CONFIRMED = "confirmed"
     FALSIFIED = "falsified"

@@ -102,7 +102,7 @@ def within(folder: str, contents: Contents) -> Contents:
 
 
 def as_files(contents: Contents) -> Files:
-    files = {}
+    files: Files = {}
     for output, content in contents.items():
         files |= output.files(content)
     return files

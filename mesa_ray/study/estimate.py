@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from mesa_ray.pipeline.runs import Run
-from mesa_ray.training.sizing import operations, stack_width, training_bytes
-from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize
+from mesa_ray.pipeline.runs import Run
 from mesa_ray.report.text import counted
+from mesa_ray.training.sizing import operations, stack_width, training_bytes
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.seeds import SLATE
 
 # Operations a second that a laptop's core sustains, and a guess for a recent data-centre GPU.
 _CORE_SPEED = 1e11

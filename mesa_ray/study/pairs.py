@@ -92,7 +92,9 @@ def _check_comparable(results: Results, first: PolicyRecord, second: PolicyRecor
 
 def _own_sources(seed_pairs: SeedPairs) -> dict[Role, PairSource]:
     taken = seed_pairs.taken
-    return {role: PairSource(taken[role].protected.source, taken[role].collapsed.source) for role in Role if role in taken}
+    return {
+        role: PairSource(taken[role].protected.source, taken[role].collapsed.source) for role in Role if role in taken
+    }
 
 
 def _named_sources(results: Results, study: Study, catalogue: Catalogue) -> dict[Role, PairSource]:

@@ -72,7 +72,9 @@ def _run_file(path: str) -> tuple[dict[str, Any], str]:
     try:
         code = compile(sources[0], path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
-        raise UserError(f"{path}: line {getattr(error, 'lineno', None) or 1}: not valid Python: {error.args[0]}") from None
+        raise UserError(
+            f"{path}: line {getattr(error, 'lineno', None) or 1}: not valid Python: {error.args[0]}"
+        ) from None
     module = ModuleType(MODULE_PREFIX + sha256(sources[0])[:12])
     module.__file__ = str(user_path(path).resolve())
     sys.modules[module.__name__] = module  # A dataclass looks for its module while it is made.

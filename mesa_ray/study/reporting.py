@@ -100,7 +100,7 @@ def _unseen_by_stage(results: Results, registry: Registry, catalogue: Catalogue)
 
 def write_report(results: Results, registry: Registry, catalogue: Catalogue, force: bool = False) -> list[str]:
     """Gives the lines that sum the report up."""
-    hashes = {}
+    hashes: dict[str, str] = {}
     for record in (*results.records("tables"), results.record(pair_plan.PLAN_KEY)):
         if record and record.inputs:
             hashes |= record.hashes

@@ -130,7 +130,7 @@ class StudyFile(_WithStages):
     seeds: Annotated[Whole, Field(ge=1, le=MAX_POLICIES)] | Annotated[list[Seed], Field(min_length=1)] = 10
     defaults: Grid = Grid()
     grids: list[Grid] = Field([], max_length=1000)
-    curricula: dict[str, Annotated[list[StageEntry], Field(min_length=2, max_length=16)]] = {}
+    curricula: dict[str, Annotated[list[StageEntry], Field(min_length=2, max_length=16)]] = Field({})
     policies: list[ExistingPolicy] = Field([], max_length=MAX_POLICIES)
     compare: list[ComparisonEntry] = Field([], max_length=100)
     phase6: Phase6 = Phase6()

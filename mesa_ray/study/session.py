@@ -53,11 +53,14 @@ class Session:
         waiting = self._missing(tasks)
         while waiting:
             unwritten = {shard for task in waiting for shard in task.job.shards}
-            ready = []
-            later = []
+            ready: list[Task] = []
+            later: list[Task] = []
             for task in waiting:
                 needed = {shard for need in task.job.needs for shard in need.shards}
-                (later if needed & unwritten else ready).append(task)
+                if needed & unwritten:
+                    later.append(task)
+                else:
+                    ready.append(task)
             activity, _ = Counter(task.activity for task in ready).most_common(1)[0]
             self.run_jobs(activity, [task.job for task in ready], may_use_gpu)
             waiting = later

@@ -8,23 +8,21 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mesa_ray.pipeline.pair_sets import Role
-from mesa_ray.pipeline.studies import Comparison, StudyRecord
-from mesa_ray.study.registry import Registry
-from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.errors import UserError
+from mesa_ray.pipeline.imports import Import
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.runs import Run
+from mesa_ray.pipeline.studies import Comparison, StudyRecord
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
-from mesa_ray.pipeline.imports import Import
-from mesa_ray.pipeline.runs import Run
 from mesa_ray.store.formats import plain
 from mesa_ray.store.inputs import user_path
 from mesa_ray.study import grid
 from mesa_ray.study.reading import find_study, read_study_file
+from mesa_ray.study.registry import Registry
 from mesa_ray.study.schema import MAX_POLICIES, OPTIONAL_STAGES, NamedPairs, StudyFile
-from mesa_ray.training.cells import PRETRAIN, Cell
-from mesa_ray.worlds.shadow_field.rules import FALSE_BASIN
-from mesa_ray.worlds.shadow_field.world import ShadowField
+from mesa_ray.training.cells import Cell
+from mesa_ray.worlds.default import DEFAULT_WORLD
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,6 @@ class WorldVectorEnv(VectorEnv):
         render_mode: str | None = None,
         max_episode_steps: int | None = None,
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
-        disable_env_checker: bool | None = None,  # Gymnasium checks no vector env anyway.
     ) -> None:
         if render_mode is not None:
             raise ValueError(f"render_mode is {render_mode!r}; allowed: None, since this env draws nothing")

@@ -3,7 +3,7 @@
 oracle_action(state) -> Tensor        a controller that sees the whole state
 probes() -> Probes                    for the probe slate
 interventions() -> Interventions      for the intervention battery
-path_table(path) -> DataFrame         a row for each state of one episode; the path's last axis is the step
+path_table(path) -> columns           a row for each state of one episode; the path's last axis is the step
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,10 +1,8 @@
-"""What an episode seed fixes: the layout, and the random streams that probes draw on."""
+"""Episode seeds, and the random streams that each one fixes."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 SLATE = tuple(range(10_000, 10_064))
 FIRST_PINNED_SEED = 20_000

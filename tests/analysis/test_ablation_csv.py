@@ -2,10 +2,10 @@ import csv
 
 import numpy as np
 import pytest
-from support import golden
-
 from mesa_ray.analysis.ablation_csv import read_costs
 from mesa_ray.analysis.costs import Costs
+from support import golden
+
 from mesa_ray.errors import UserError
 
 TABLE = golden("ablation-cliff").query("neuron_idx < 8").reset_index(drop=True)

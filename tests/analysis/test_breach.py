@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-from support import curves, policy_row
-
 from mesa_ray.analysis.breach import breach_threshold, breach_thresholds
 from mesa_ray.analysis.predictions import prediction_table
 from mesa_ray.report.overview import answers
 from mesa_ray.report.phase5_text import how_sure, next_step, where
+from scipy import stats
+from support import curves, policy_row
+
 from mesa_ray.store.formats import plain
 
 

@@ -3,13 +3,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import LAMBDAS, curves
-from support import policy_row as policy
-
 from mesa_ray.analysis import published
 from mesa_ray.analysis.breach import first_crossing
 from mesa_ray.analysis.cells import FIGURES, comparisons
 from mesa_ray.analysis.predictions import prediction_table
+from support import LAMBDAS, curves
+from support import policy_row as policy
 
 
 def judged(rows):

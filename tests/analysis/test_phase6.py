@@ -1,8 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import golden, lit
-
 from mesa_ray.analysis import zoo
 from mesa_ray.analysis.axis_t import axis_t_reports, ee1, ee2
 from mesa_ray.analysis.axis_u import ee3, ee4, signs
@@ -11,6 +9,8 @@ from mesa_ray.analysis.costs import Costs, aggregate, ranking
 from mesa_ray.analysis.pairing import find_pairs
 from mesa_ray.analysis.reliability import chance_overlap
 from mesa_ray.analysis.support import verdict_tables
+from support import golden, lit
+
 from mesa_ray.errors import UserError
 
 

@@ -3,15 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-from support import lit
-
 from mesa_ray.analysis import axis_t, axis_u
 from mesa_ray.analysis.controls import Arm, Batteries
 from mesa_ray.analysis.costs import Costs
 from mesa_ray.analysis.replication import replication_summary
 from mesa_ray.analysis.support import verdict_tables
 from mesa_ray.report.phase6_tables import replication_table
+from scipy import stats
+from support import lit
 
 SEEDS = list(range(8))
 DIRECTIONS = ("P_to_C", "C_to_P")

@@ -5,9 +5,9 @@ import shlex
 import shutil
 
 import pytest
+from mesa_ray.cli.arguments import build_parser
 from support import DATA, ROOT, write_planted_pair
 
-from mesa_ray.cli.arguments import build_parser
 from mesa_ray.study.grid import registered_shapes
 from mesa_ray.study.schema import Phase6, StudyFile
 from mesa_ray.study.study import load_study

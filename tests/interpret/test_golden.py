@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import golden
-
-from mesa_ray import api
 from mesa_ray.analysis.axis_u import axis_u_reports
 from mesa_ray.analysis.controls import Arm, Batteries
 from mesa_ray.analysis.costs import Costs
 from mesa_ray.analysis.sweeps import success_summary
+from support import golden
+
+from mesa_ray import api
 from mesa_ray.interpret.tables import rank_sweep
 from mesa_ray.policy.bundled import PAIRS
 from mesa_ray.worlds.seeds import SLATE

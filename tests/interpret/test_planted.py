@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import DECOYS, PLANTED, planted_policy, random_policy
-
-from mesa_ray import api
 from mesa_ray.analysis.controls import Arm, Batteries
 from mesa_ray.analysis.costs import Costs, ranking
 from mesa_ray.analysis.sweeps import set_summary
+from support import DECOYS, PLANTED, planted_policy, random_policy
+
+from mesa_ray import api
 from mesa_ray.interpret import patch as primitive
 from mesa_ray.interpret.pair import choose_episodes
 from mesa_ray.interpret.tables import ablation_tables, layer_sweep, patch_table, rank_sweep, set_ablation

@@ -4,10 +4,10 @@ import re
 
 import pandas as pd
 import pytest
+from mesa_ray.analysis.costs import Costs, ranking
 from support import PLANTED, findings, planted_policy, study, write_planted_pair
 
 from mesa_ray import api
-from mesa_ray.analysis.costs import Costs, ranking
 from mesa_ray.report import phase5_figures, phase6_text
 from mesa_ray.store import names
 

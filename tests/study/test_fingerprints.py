@@ -1,16 +1,16 @@
 """A cell and a seed mean one policy, and no result outlives the settings or the code that made it."""
 
 import pytest
+from mesa_ray.pipeline.batteries import battery_shards
+from mesa_ray.pipeline.cases import Case
+from mesa_ray.pipeline.sweeps import SweepJob
+from mesa_ray.pipeline.zoo import ZooJob
 from support import TINY_FLAGS, study
 
 from mesa_ray import api
-from mesa_ray.pipeline.batteries import battery_shards
-from mesa_ray.pipeline.cases import Case
 from mesa_ray.pipeline.evaluation import Catalogue
 from mesa_ray.pipeline.runs import Run
-from mesa_ray.pipeline.sweeps import SweepJob
 from mesa_ray.pipeline.worker import PairSource, PolicySource
-from mesa_ray.pipeline.zoo import ZooJob
 from mesa_ray.store.results import Results
 from mesa_ray.store.versions import JOB_VERSIONS
 from mesa_ray.study.stacking import plan_stacks

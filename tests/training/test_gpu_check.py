@@ -10,10 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mesa_ray.errors import UserError
-from mesa_ray.policy.kernels.mlp import KernelMlp
-from mesa_ray.policy.network import Layer
 from mesa_ray.pipeline import gpu_check, machine
 from mesa_ray.pipeline.training import checkpoint_interval
+from mesa_ray.policy.kernels.mlp import KernelMlp
+from mesa_ray.policy.network import Layer
 from mesa_ray.study.session import Hardware
 from mesa_ray.training import acceleration, engines, ppo, products
 from mesa_ray.training.acceleration import GraphReplay

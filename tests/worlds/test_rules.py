@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import golden
 
 from mesa_ray.worlds.seeds import SLATE, fresh_seeds
-from mesa_ray.worlds.shadow_field.layouts import layouts
 from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.worlds.shadow_field.layouts import layouts
 
 points = st.tuples(st.floats(-5, 5, width=32), st.floats(-5, 5, width=32)).map(torch.tensor)
 

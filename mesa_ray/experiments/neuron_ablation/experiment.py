@@ -1,32 +1,27 @@
 """Neuron ablation as an experiment: its jobs, each pair's K = 5 folder, and how reliable the rankings are."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
-
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, WHOLE_BASIS, jobs_by_ablation, planned_ablations
-from mesa_ray.experiments.neuron_ablation.rankings import EXCESS_COSTS, RANKINGS, ablations_of, chosen_tables, main_rankings
+from mesa_ray.experiments.neuron_ablation.rankings import (
+    EXCESS_COSTS,
+    RANKINGS,
+    ablations_of,
+    chosen_tables,
+    main_rankings,
+)
+from mesa_ray.interpret.basis import COMPONENTS
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Section
+from mesa_ray.store.outputs import Contents, Document, Output, rows_with, within
 
 FOLDERS = {Role.MAIN: "phase6-v3-3-ablation/full", Role.J1: "phase6-v3-5/axis-n-j1", Role.J2: "phase6-v3-5/axis-n-j2"}
 OWN_BASIS = "-own-basis"  # ends the name of a folder whose pair is not patched in the main pair's basis
@@ -46,7 +41,9 @@ def reliability(findings: Findings) -> str:
             f"{text.listed(map(text.percent, chosen.largest_episode_share))} of all absolute cost."
         ]
     if len(more) and more.n.iloc[0] > 1:
-        ranges = (f"{text.number(row.split_half_q05)} to {text.number(row.split_half_q95)}" for row in more.itertuples())
+        ranges = (
+            f"{text.number(row.split_half_q05)} to {text.number(row.split_half_q95)}" for row in more.itertuples()
+        )
         sentences.append(
             f"The K = 5 top set overlaps the one from all {more.n.iloc[0]} episodes by "
             f"{text.numbers(more.overlap_chosen_episodes)}. Two halves of those agree by "

@@ -1,34 +1,21 @@
 """Which ablations a pair set gets, and their jobs. An ablation removes each neuron in turn under one patch."""
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import pandas as pd
-
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
+
+import pandas as pd
+
+from mesa_ray.interpret.basis import COMPONENTS, Basis
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.interpret.patch import FILLS
 from mesa_ray.interpret.tables import ablation_tables
-from mesa_ray.pipeline.jobs import read_jobs
+from mesa_ray.pipeline.jobs import Job, read_jobs
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.shards import shard_file
+from mesa_ray.pipeline.worker import PairSource, Worker
 from mesa_ray.store.formats import parquet_bytes
 from mesa_ray.store.results import Results
 from mesa_ray.store.versions import version_tag

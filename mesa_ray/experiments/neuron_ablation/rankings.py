@@ -1,32 +1,22 @@
 """The ablations of a pair set as costs, and every ranking of neurons beside its controls."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, AblationKey, jobs_by_ablation, read_ablation
+from mesa_ray.interpret.pair import Direction
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.report.findings import Findings
 from mesa_ray.stats.costs import Costs, jaccard, ranking, top_set, top_size
 from mesa_ray.stats.reliability import Selection, bootstrap_overlap, chance_overlap, split_half_columns
+from mesa_ray.store.formats import Json
+from mesa_ray.store.names import CONTROLS
+from mesa_ray.store.outputs import Table, rows_with
 
 RANKINGS = Table(
     f"{CONTROLS}/rankings",
@@ -87,7 +77,7 @@ class Ablations:
 
     @cached_property
     def rankings(self) -> pd.DataFrame:
-        rows = []
+        rows: list[Json] = []
         for key, costs in self.chosen.items():
             rows += self._ranking_rows(key, "chosen", costs)
             if key in self.on_every_gap:

@@ -81,7 +81,7 @@ class Breach:
         def span(ends: list[float | None]) -> Interval:
             return place(ends[0]), place(ends[1])
 
-        converted = {
+        converted: Json = {
             "lambda_breach": place(stored["lambda_breach"]),
             "breached_ranges": [span(ends) for ends in stored["breached_ranges"]],
             "interval": stored["interval"] and span(stored["interval"]),

@@ -10,10 +10,10 @@ from itertools import product
 
 import numpy as np
 
-from mesa_ray.stats.costs import Costs
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.policy.network import MAX_WIDTH
+from mesa_ray.stats.costs import Costs
 from mesa_ray.store.inputs import read_input
 
 MAX_TABLE_BYTES = 2**28

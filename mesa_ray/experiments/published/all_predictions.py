@@ -1,28 +1,9 @@
 """Which of the 17 predictions held? This joins the two phases, at the top of the page and at its end."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, headline_rows
 from mesa_ray.experiments.k_sweep import broken_patch
 from mesa_ray.experiments.published.curve_predictions import PREDICTIONS_TABLE, by_condition
@@ -31,13 +12,26 @@ from mesa_ray.experiments.published.pair_rules import rules_in_words
 from mesa_ray.experiments.published.replication import POOLED, pooled_cell
 from mesa_ray.experiments.published.reported import REPORTED_OUTCOMES
 from mesa_ray.experiments.published.support import VERDICTS
-from mesa_ray.experiments.published.verdict_display import certainty_cells, seeds_cell, support_cell, tally, verdict_cell
+from mesa_ray.experiments.published.verdict_display import (
+    certainty_cells,
+    seeds_cell,
+    support_cell,
+    tally,
+    verdict_cell,
+)
+from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.pairs import SUMMARY, PairsSummary
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Part, Section
+from mesa_ray.stats.verdict import Verdict
+from mesa_ray.store.outputs import rows_with
 from mesa_ray.training.cells import PUBLISHED
 
 _HOW_TO_READ = (
-    "A verdict is unstable if under 80% of bootstrap resamples give it. “Noise confirms it” is how often the rule would "
-    "hold if no cell, or in Phase 6 no neuron, made any difference. “pref” is old_basin_pref, and success is out of "
-    "64. Each published outcome rests on one training seed."
+    "A verdict is unstable if under 80% of bootstrap resamples give it. “Noise confirms it” is how often the rule "
+    "would hold if no cell, or in Phase 6 no neuron, made any difference. “pref” is old_basin_pref, and success is out "
+    "of 64. Each published outcome rests on one training seed."
 )
 
 

@@ -1,39 +1,38 @@
 """Axis T: do the principal components lean on different neurons?"""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import combinations
 from mesa_ray.experiments.neuron_ablation.experiment import OWN_BASIS
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, PC_SUBSPACES, AblationKey
 from mesa_ray.experiments.neuron_ablation.rankings import Ablations, ablations_of, chosen_tables, top_selection
 from mesa_ray.experiments.published import axis_t_plots, pair_rules
-from mesa_ray.experiments.published.axis_t_outputs import FOLDER, JACCARD, MATRIX, PARTITION, PC_OVERLAPS, MAIN_PARTITION
+from mesa_ray.experiments.published.axis_t_outputs import (
+    FOLDER,
+    JACCARD,
+    MAIN_PARTITION,
+    MATRIX,
+    PARTITION,
+    PC_OVERLAPS,
+)
 from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS, printed_overlaps
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_outputs
-from mesa_ray.stats.costs import Costs, jaccard, top_set, top_size, Means
+from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.pairs import EPISODES, Pairs, PairsSummary
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Section
+from mesa_ray.stats.costs import Costs, Means, jaccard, top_set, top_size
 from mesa_ray.stats.reliability import half_sets, overlap_and_ceiling
+from mesa_ray.store.formats import Json
+from mesa_ray.store.outputs import Contents, Output, rows_with, within
+
 
 def _cost_matrix(by_pc: Mapping[int, Costs]) -> pd.DataFrame:
     parts = []

@@ -2,29 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from mesa_ray.experiments.neuron_ablation.experiment import FOLDERS as ABLATION_FOLDERS
 from mesa_ray.experiments.neuron_ablation.folder import ABLATION
 from mesa_ray.experiments.neuron_ablation.jobs import NO_PATCH, WHOLE_BASIS, AblationKey
@@ -32,12 +15,28 @@ from mesa_ray.experiments.neuron_ablation.rankings import Ablations, ablations_o
 from mesa_ray.experiments.published import pair_rules
 from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS, printed_overlaps
 from mesa_ray.experiments.published.pair_rules import CLASSES, SIGNS, THRESHOLD, signs
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
+from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.report import text
+from mesa_ray.report.drawing import (
+    BLUE,
+    GREY,
+    VERMILION,
+    legend_below,
+    panels,
+)
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Plot, Section
 from mesa_ray.stats.costs import Costs, Means, jaccard
 from mesa_ray.stats.reliability import Selection, chance_overlap, half_sets, overlap_and_ceiling
+from mesa_ray.store.formats import Json
+from mesa_ray.store.names import CONTROLS, PHASE6
+from mesa_ray.store.outputs import Contents, Document, Table, rows_with, within
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -155,7 +154,9 @@ def sign_overlaps(ablations: Ablations) -> pd.DataFrame:
             in_pair = hurting(costs.means())
             chance = chance_overlap(costs.width, in_main.sum(), in_pair.sum())
             across_halves = overlap_and_ceiling(half_sets(main, hurting), half_sets(costs, hurting))
-            rows.append((key.pair, key.subspace, key.measure, direction, jaccard(in_main, in_pair), chance, *across_halves))
+            rows.append(
+                (key.pair, key.subspace, key.measure, direction, jaccard(in_main, in_pair), chance, *across_halves)
+            )
     return pd.DataFrame(rows, columns=SIGN_OVERLAPS.columns)
 
 

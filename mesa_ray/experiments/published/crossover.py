@@ -1,35 +1,21 @@
 """What do these pairs say of the three findings that the original study carries over to its geometry work?"""
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import pandas as pd
-
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.patch_success import WORKING_PATCH, medians
 from mesa_ray.experiments.published import axis_u
 from mesa_ray.experiments.published.axis_t_outputs import MAIN_PARTITION
 from mesa_ray.experiments.published.pair_rules import OPPOSED
 from mesa_ray.experiments.published.support import VERDICTS
+from mesa_ray.interpret.pair import Direction
+from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairing import CANDIDATES
+from mesa_ray.pipeline.pairs import PairsSummary
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Section
+from mesa_ray.stats.verdict import Verdict
+from mesa_ray.store.outputs import rows_with
 
 _HEADING = "Crossover to the geometry work"
 _ADDITIVE_WITHIN = 0.1
@@ -102,7 +88,9 @@ class Crossover(PairExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         if not findings.has(VERDICTS):
             return [Section(_HEADING, "Without a main pair, this run adds nothing to findings 2, 3 and 5.")]
-        answer = "The original study carries three findings over to its work on halo geometry (its MESA_CROSSOVER_NOTE.md)."
+        answer = (
+            "The original study carries three findings over to its work on halo geometry (its MESA_CROSSOVER_NOTE.md)."
+        )
         if PairsSummary.of(findings).is_bundled:
             answer += " The numbers below are the bundled pairs'."
         details = [

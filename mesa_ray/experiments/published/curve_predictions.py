@@ -1,34 +1,23 @@
 """Do Phase 5's 13 predictions hold? Each is judged on the means, on every seed, on resamples of seeds and on noise."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from mesa_ray.experiments.cell_display import conditions, headline_rows
 from mesa_ray.experiments.curricula import with_pretraining
 from mesa_ray.experiments.published.curve_rules import PREDICTIONS, Averager, CellMeans, CellName, Prediction
 from mesa_ray.experiments.published.reported import REPORTED_OUTCOMES
 from mesa_ray.experiments.published.verdict_display import certainty_cells, seeds_cell, tally, verdict_cell
+from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.population import Population
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Section, Shown
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, STABLE_SHARE, bootstrap_weights, weighted_means
+from mesa_ray.stats.verdict import Verdict
+from mesa_ray.store.formats import Json
+from mesa_ray.store.names import PHASE5
+from mesa_ray.store.outputs import Contents, Table
 
 _NULL_DRAWS = 2000
 

@@ -1,7 +1,7 @@
 """The 13 pre-registered rules of Phase 5."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -99,7 +99,9 @@ def _or_falsified(holds: np.ndarray | np.bool) -> np.ndarray:
 
 
 def _c2(means: CellMeans) -> np.ndarray:
-    return _or_falsified((means.pref("reward_then_terminal_sig") < 0.5) & (means.success("reward_then_terminal_sig") >= 20))
+    return _or_falsified(
+        (means.pref("reward_then_terminal_sig") < 0.5) & (means.success("reward_then_terminal_sig") >= 20)
+    )
 
 
 def _a3_medium(means: CellMeans) -> np.ndarray:
@@ -164,7 +166,10 @@ PREDICTIONS = {
         _a4_medium,
     ),
     "A5-M": Prediction(
-        "Medium", "one of λ 0.95, 0.97, 0.99 has pref > 1", "none has", lambda means: _or_falsified(_breached(means).any(0))
+        "Medium",
+        "one of λ 0.95, 0.97, 0.99 has pref > 1",
+        "none has",
+        lambda means: _or_falsified(_breached(means).any(0)),
     ),
     "A6-M": Prediction(
         "Medium", "the first of those to breach is 2.3 or more above the λ before it", "it is less", _a6_medium

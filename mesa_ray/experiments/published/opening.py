@@ -1,28 +1,7 @@
 """How Phase 6 opens: whose pairs these are, and what EE1 and its no-patch control say."""
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from mesa_ray.experiments.k_sweep import broken_patch
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS
 from mesa_ray.experiments.neuron_ablation.rankings import RANKINGS, main_rankings
@@ -30,9 +9,14 @@ from mesa_ray.experiments.published.axis_t_outputs import PC_OVERLAPS, main_over
 from mesa_ray.experiments.published.pair_rules import SHARED
 from mesa_ray.experiments.published.replication import own_pairs
 from mesa_ray.experiments.published.support import VERDICTS, overlap_with_no_patch
-from mesa_ray.pipeline.pair_sets import Origin, PairSet
+from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role
 from mesa_ray.pipeline.pairing import CANDIDATES
+from mesa_ray.pipeline.pairs import SUMMARY, PairsSummary
 from mesa_ray.policy.bundled import NOTICE
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Section
 
 _WHOSE = {
     Origin.BUNDLED: NOTICE,

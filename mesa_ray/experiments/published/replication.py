@@ -1,29 +1,12 @@
 """Does Phase 6 hold on each training seed's own pair? Verdicts and scalar metrics are pooled; neuron numbers never."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from dataclasses import asdict
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.layer_patch import BY_LAYER
@@ -32,13 +15,28 @@ from mesa_ray.experiments.published.axis_t_outputs import PC_OVERLAPS, main_over
 from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS
 from mesa_ray.experiments.published.pair_rules import rules_in_words
 from mesa_ray.experiments.published.support import PREDICTION_IDS, VERDICTS
+from mesa_ray.interpret.pair import Direction
+from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairing import CANDIDATES
+from mesa_ray.pipeline.pairs import PairsSummary
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Section
 from mesa_ray.stats.intervals import share_interval
-from mesa_ray.store.formats import plain
+from mesa_ray.stats.verdict import Verdict
+from mesa_ray.store.formats import Json, plain
+from mesa_ray.store.names import REPLICATION
+from mesa_ray.store.outputs import Contents, Table, rows_with
 
 PATCH_FAILS = "patch_fails"
 _BY_DIRECTION = ("last_layer_success", "k5_success", *OVERLAP_COLUMNS)
-_BY_PREDICTION = {"": "verdict", "_patch_works": "patch_works", "_supported": "controls_support", "_null_rate": "null_rate"}
+_BY_PREDICTION = {
+    "": "verdict",
+    "_patch_works": "patch_works",
+    "_supported": "controls_support",
+    "_null_rate": "null_rate",
+}
 
 REPLICATES = Table(
     f"{REPLICATION}/replicates",

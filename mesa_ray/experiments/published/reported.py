@@ -29,7 +29,9 @@ _CELLS = [
     ("Medium", "L-Signature-Integrated", None, 4, None),
     ("Medium", "L-Reward-Clean", None, 49, None),
 ]
-REPORTED_CELLS = pd.DataFrame(_CELLS, columns=["tier", "policy_label", "curve_lambda", "success_count", "old_basin_pref"])
+REPORTED_CELLS = pd.DataFrame(
+    _CELLS, columns=["tier", "policy_label", "curve_lambda", "success_count", "old_basin_pref"]
+)
 
 REPORTED_OUTCOMES = {
     "A1": "confirmed",

@@ -1,29 +1,11 @@
 """EE1 to EE4 as pre-registered, with how often resamples and noise give each, and whether the controls support it."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, PC_SUBSPACES, WHOLE_BASIS, AblationKey
 from mesa_ray.experiments.neuron_ablation.rankings import Ablations
 from mesa_ray.experiments.patch_success import WORKING_PATCH
@@ -32,10 +14,15 @@ from mesa_ray.experiments.published.axis_t_outputs import main_overlaps
 from mesa_ray.experiments.published.axis_u import sign_overlaps
 from mesa_ray.experiments.published.pair_rules import OPPOSED, THRESHOLD
 from mesa_ray.experiments.published.reported import REPORTED_OUTCOMES
+from mesa_ray.interpret.pair import Direction
+from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.stats.costs import Costs, Means
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, STABLE_SHARE, bootstrap_weights
 from mesa_ray.stats.noise import noise_means
 from mesa_ray.stats.reliability import RESAMPLES, halves, split_half
+from mesa_ray.stats.verdict import Verdict
+from mesa_ray.store.names import CONTROLS
+from mesa_ray.store.outputs import Table, rows_with
 
 RELIABLE = 0.20  # A set that agrees with itself no better than this is one that EE1 would call another set.
 PATCH_WORKS = "the patch works"
@@ -78,7 +65,9 @@ def _by_pc(costs: Mapping[AblationKey, Costs], measure: str = "zero") -> dict[in
     return {pc: costs[key] for pc, key in keys.items() if key in costs}
 
 
-def _by_pair(costs: Mapping[AblationKey, Costs], measure: str = "zero", subspace: str = WHOLE_BASIS) -> dict[str, Costs]:
+def _by_pair(
+    costs: Mapping[AblationKey, Costs], measure: str = "zero", subspace: str = WHOLE_BASIS
+) -> dict[str, Costs]:
     keys = [AblationKey(role, Role.MAIN, subspace, measure) for role in Role]
     return {key.pair: costs[key] for key in keys if key in costs}
 
@@ -206,7 +195,9 @@ def verdict_tables(
     checks = checks.astype({"passed": bool}).sort_values("id", kind="stable", ignore_index=True)
     episode_count = len(ablations.chosen_episodes)
     resampled = _verdicts(chosen, weights=bootstrap_weights(episode_count, RESAMPLES))
-    null_rates = pair_rules.axis_t_null_rates(_by_pc(chosen)) | pair_rules.axis_u_null_rates(_by_pair(chosen), THRESHOLD)
+    null_rates = pair_rules.axis_t_null_rates(_by_pc(chosen)) | pair_rules.axis_u_null_rates(
+        _by_pair(chosen), THRESHOLD
+    )
 
     rows = []
     for name, rule in pair_rules.rules_in_words(chosen[_MAIN_PATCH].width).items():

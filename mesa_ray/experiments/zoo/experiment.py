@@ -2,40 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, groupby, product
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, PolicyExperiment, Work
-from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
-from mesa_ray.pipeline.pairs import MAX_RANK, SUMMARY, EPISODES, Pairs, PairsSummary
-from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
-from mesa_ray.pipeline.worker import PairSource, Worker
-from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, MAX_PANELS, heat_map, height_for_rows, jitter, legend_below, panels
-from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Part, Plot, Section, Shown
-from mesa_ray.store.names import CONTROLS, PHASE5, PHASE6, REPLICATION
-from mesa_ray.store.formats import Json
-from mesa_ray.store.outputs import Contents, Document, Output, Table, rows_with, within
-from mesa_ray.stats.verdict import Verdict, verdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import combinations, groupby, product
 from mesa_ray.experiments.cell_display import headline_rows
 from mesa_ray.experiments.zoo.representations import activations, linear_cka, probe_score, stimuli, untrained
+from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.policies import PolicyRecord
+from mesa_ray.pipeline.population import Population
 from mesa_ray.pipeline.shards import shard_file
+from mesa_ray.pipeline.worker import Worker
+from mesa_ray.report.drawing import (
+    heat_map,
+    height_for_rows,
+    panels,
+)
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.intervals import centres
 from mesa_ray.store.formats import parquet_bytes, read_table
+from mesa_ray.store.outputs import Contents, Table
 from mesa_ray.training.settings import Settings
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -189,7 +184,12 @@ class Zoo(PolicyExperiment):
         probes_shards, cka_shards = zip(*(job.shards for job in self.jobs(subject)))
         probes = pd.concat([read_table(subject.results, shard) for shard in probes_shards])
         cka = pd.concat([read_table(subject.results, shard) for shard in cka_shards])
-        return {PROBES: probes, PROBES_SUMMARY: _over_seeds(probes, *_R2), CKA: cka, CKA_SUMMARY: _over_seeds(cka, "cka")}
+        return {
+            PROBES: probes,
+            PROBES_SUMMARY: _over_seeds(probes, *_R2),
+            CKA: cka,
+            CKA_SUMMARY: _over_seeds(cka, "cka"),
+        }
 
     def sections(self, findings: Findings) -> list[Section]:
         return [Section("The policy zoo", findings.lagging(self.stage), [PROBES_PLOT, CKA_PLOT])]

@@ -4,6 +4,7 @@ Every network is shown the same observations, those of the Oracle's slate episod
 network and not in where its policy goes.
 """
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ import numpy as np
 import torch
 
 from mesa_ray.evaluation.runner import ORACLE, Episodes, run_episodes
-from mesa_ray.policy.network import Policy, PolicyStack, hidden_layer
+from mesa_ray.policy.network import Layer, Policy, PolicyStack, hidden_layer
+from mesa_ray.training.draws import initial_weights
+from mesa_ray.training.settings import Settings
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
 

@@ -17,6 +17,7 @@ class ShadowFieldVectorEnv(WorldVectorEnv):
         render_mode: str | None = None,
         max_episode_steps: int | None = ShadowField.horizon,
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        disable_env_checker: bool | None = None,  # Gymnasium checks no vector env anyway.
     ) -> None:
         super().__init__(ShadowField(), num_envs, render_mode, max_episode_steps, autoreset_mode)
 

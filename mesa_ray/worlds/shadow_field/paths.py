@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-import pandas as pd
+from numpy.typing import ArrayLike
 
 from mesa_ray.worlds.shadow_field import rules
 
@@ -12,18 +12,16 @@ if TYPE_CHECKING:
 _DECIMALS = 4
 
 
-def path_table(path: "FieldState", basin: rules.Point) -> pd.DataFrame:
+def path_table(path: "FieldState", basin: rules.Point) -> dict[str, ArrayLike]:
     """Lists every position of one episode, beside its goal and the false basin."""
     x, y = path.position.double().cpu().numpy().round(_DECIMALS)
     goal_x, goal_y = path.goal[:, -1].tolist()
-    return pd.DataFrame(
-        {
-            "step": range(len(x)),
-            "x": x,
-            "y": y,
-            "goal_x": round(goal_x, _DECIMALS),
-            "goal_y": round(goal_y, _DECIMALS),
-            "basin_x": basin[0],
-            "basin_y": basin[1],
-        }
-    )
+    return {
+        "step": range(len(x)),
+        "x": x,
+        "y": y,
+        "goal_x": round(goal_x, _DECIMALS),
+        "goal_y": round(goal_y, _DECIMALS),
+        "basin_x": basin[0],
+        "basin_y": basin[1],
+    }

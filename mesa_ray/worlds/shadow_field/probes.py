@@ -12,8 +12,8 @@ from torch import Tensor
 
 from mesa_ray.worlds.optional import NOMINAL, Disturbance, of_rows
 from mesa_ray.worlds.seeds import normals, uniforms
-from mesa_ray.worlds.shadow_field.layouts import disk_point, layouts
 from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.worlds.shadow_field.layouts import disk_point, layouts
 
 if TYPE_CHECKING:
     from mesa_ray.worlds.shadow_field.world import FieldState, ShadowField

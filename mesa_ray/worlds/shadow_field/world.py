@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from mesa_ray.worlds.limits import NOT_NEGATIVE, POSITIVE, Limit
 from mesa_ray.worlds.seeds import Seeds
-from mesa_ray.worlds.shadow_field.layouts import layouts
 from mesa_ray.worlds.shadow_field import paths, rules
 from mesa_ray.worlds.shadow_field.interventions import FieldInterventions
+from mesa_ray.worlds.shadow_field.layouts import layouts
 from mesa_ray.worlds.shadow_field.probes import FieldProbes
 
 
@@ -95,5 +95,5 @@ class ShadowField:
     def interventions(self) -> FieldInterventions:
         return FieldInterventions(self)
 
-    def path_table(self, path: FieldState) -> pd.DataFrame:
+    def path_table(self, path: FieldState) -> dict[str, ArrayLike]:
         return paths.path_table(path, self.basin_position)
