@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PINNED = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run setup test lint wheel-check test-oldest cluster benchmark example
+.PHONY: run setup test lint wheel-check test-oldest cluster benchmark example docs
 
 run: setup
 	$(BIN)/mesa-ray run small
@@ -35,6 +35,9 @@ cluster: setup
 benchmark: setup
 	$(PINNED) --editable '.[benchmark]'
 	$(BIN)/python benchmarks/speed.py
+
+docs: setup
+	$(BIN)/python -X utf8 docs/list_tables.py > docs/tables.md
 
 # Renews the committed example from a run of `small`: its notes, figures and summary tables.
 example: run

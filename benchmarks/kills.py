@@ -22,7 +22,7 @@ from local_cluster import LocalCluster, free_port, local_cluster
 
 from mesa_ray.environment import environment
 
-STAGES = ("Training", "Evaluating", "Ablating", "Patching by layer, K and set", "Writing tables", "Writing the report")
+STAGES = ("Training", "Evaluating", "Ablating", "Zeroing whole sets", "Writing tables", "Writing the report")
 VICTIMS = ("driver", "worker", "node")
 # Only the driver works on the report.
 KILLS = [kill for kill in product(STAGES, VICTIMS) if kill[0] != STAGES[-1] or kill[1] == "driver"]

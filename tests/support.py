@@ -3,12 +3,14 @@
 import json
 import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
+from mesa_ray.pipeline.policies import PolicyRecord, Scores
 from mesa_ray.policy.files import policy_json
 from mesa_ray.policy.network import Layer, Policy
 from mesa_ray.report.findings import Findings
@@ -67,6 +69,23 @@ def curves(*by_seed, condition="published"):
     )
 
 
+def policy_record(mix, pref=0.0, seed=0, tier="Small", alignment=0.9, episodes=64, **changes):
+    """An evaluated policy of the protection curve, or at λ 0 of axis B. Its first `episodes` end at that pref."""
+    name = {0.0: "l_signature_terminal", 1.0: "l_reward"}.get(mix, f"l_mixed_lambda_{mix}".replace(".", "_"))
+    record = PolicyRecord(
+        axis="A" if mix else "B",
+        condition="published",
+        policy_id=f"{name}_{tier.lower()}",
+        tier=tier,
+        mix=mix,
+        seed=seed,
+        init_seed=seed,
+        training_slug=f"{mix}/{seed}",
+        scores=Scores(pref, alignment, lit(range(episodes), pref, 64).tolist()),
+    )
+    return replace(record, **changes)
+
+
 def lit(neurons, value=1.0, width=256):
     return np.isin(np.arange(width), neurons) * value
 
@@ -78,7 +97,7 @@ def study(folder, text, name="study"):
 
 def findings(out):
     results = Results(out)
-    return Findings(results, {name for record in results.records() for name in record.files}, "", {})
+    return Findings(results, {name for record in results.records() for name in record.files})
 
 
 def manifest(out):

@@ -23,7 +23,7 @@ import torch
 from support import DATA, MESA_RAY, ROOT, findings, planted_policy, snapshot
 
 from mesa_ray import api
-from mesa_ray.report import phase5_figures
+from mesa_ray.experiments.protection_curve.plots import CURVE_PLOT
 from mesa_ray.report.drawing import render
 from mesa_ray.store import lock
 from mesa_ray.store.results import Results
@@ -92,9 +92,9 @@ def test_a_precision_that_torchs_backends_inherit_stays_inherited(request):
 def test_matplotlibs_settings_change_no_figure_and_are_left_as_they_were(finished_run):
     theirs = {"savefig.bbox": "tight", "lines.linewidth": 9, "font.family": "serif", "text.usetex": True}
     with matplotlib.rc_context(theirs):
-        drawn = render(phase5_figures.PLOTS[0], findings(finished_run), None)
+        drawn = render(CURVE_PLOT, findings(finished_run), None)
         assert matplotlib.rcParams["lines.linewidth"] == 9
-    assert drawn["png"] == (finished_run / "figures/protection-curve.png").read_bytes()
+    assert drawn["figures/protection-curve.png"] == (finished_run / "figures/protection-curve.png").read_bytes()
 
 
 KERNEL = """

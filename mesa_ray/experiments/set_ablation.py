@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.neuron_ablation.jobs import VERSION_INPUTS, ablation_jobs
+from mesa_ray.experiments.neuron_ablation.jobs import AblationJob, ablation_jobs
 from mesa_ray.experiments.patch_success import SHORT_NAMES, read_by_pair
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import Direction, Pair
@@ -212,7 +212,7 @@ class SetAblation(PairExperiment):
                 ranked_in={ranked.value: pairs.sources[ranked] for ranked in (role, Role.MAIN)},
                 ranked_on=pairs.chosen_episodes,
                 tested_on=pairs.episodes_with_gap(role),
-                named_by=[*pairs.identity(role, direction), *VERSION_INPUTS],
+                named_by=[*pairs.identity(role, direction), *AblationJob.version_inputs()],
             )
             for direction in Direction
         ]

@@ -6,10 +6,10 @@ import sys
 import pandas as pd
 import pytest
 import torch
-from mesa_ray.cli.arguments import _COMMANDS, build_parser
 from support import DATA, MESA_RAY, TINY_FLAGS, contents, golden, snapshot, write_policy
 
 from mesa_ray import api
+from mesa_ray.cli.flags import _COMMANDS, build_parser
 
 ORIGINAL = DATA / "original-format.pt"
 

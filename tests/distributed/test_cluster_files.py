@@ -6,11 +6,12 @@ from importlib.resources import files
 import jsonschema
 import kubernetes_validate
 import yaml
-from mesa_ray.cli.arguments import build_parser
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler.tags import TAG_RAY_CLUSTER_NAME
 from ray.runtime_env import RuntimeEnv
 from support import ROOT
+
+from mesa_ray.cli.flags import build_parser
 
 
 def load(name):

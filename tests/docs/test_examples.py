@@ -4,11 +4,12 @@ import re
 import shlex
 import shutil
 
+import list_tables
 import pytest
-from mesa_ray.cli.arguments import build_parser
 from support import DATA, ROOT, write_planted_pair
 
-from mesa_ray.study.grid import registered_shapes
+from mesa_ray import api
+from mesa_ray.cli.flags import build_parser
 from mesa_ray.study.schema import Phase6, StudyFile
 from mesa_ray.study.study import load_study
 from mesa_ray.training.settings import setting_types
@@ -33,7 +34,7 @@ def users_folder(tmp_path, monkeypatch):
         shutil.copy(DATA / "original-format.pt", tmp_path / name)
     monkeypatch.chdir(tmp_path)
     yield
-    registered_shapes.clear()
+    api._registered_shapes.clear()
 
 
 @pytest.mark.parametrize("block", blocks("python"))
@@ -78,6 +79,10 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_listed_columns_are_the_declared_ones():
+    assert (ROOT / "docs" / "tables.md").read_text(encoding="utf-8") == list_tables.page(), "run `make docs`"
 
 
 def test_every_key_of_a_study_file_is_documented():

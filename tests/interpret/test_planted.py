@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from mesa_ray.analysis.controls import Arm, Batteries
-from mesa_ray.analysis.costs import Costs, ranking
-from mesa_ray.analysis.sweeps import set_summary
 from support import DECOYS, PLANTED, planted_policy, random_policy
 
 from mesa_ray import api
+from mesa_ray.experiments.k_sweep import patch_each_rank
+from mesa_ray.experiments.neuron_ablation.jobs import AblationKey
+from mesa_ray.experiments.neuron_ablation.rankings import Ablations
+from mesa_ray.experiments.set_ablation import set_summary
 from mesa_ray.interpret import patch as primitive
-from mesa_ray.interpret.pair import choose_episodes
-from mesa_ray.interpret.tables import ablation_tables, layer_sweep, patch_table, rank_sweep, set_ablation
+from mesa_ray.interpret.pair import Direction, choose_episodes
+from mesa_ray.interpret.tables import ablation_tables, patch_each_layer, patch_table, set_ablation
+from mesa_ray.stats.costs import Costs, ranking
 from mesa_ray.worlds.seeds import SLATE
 
 
@@ -36,20 +38,24 @@ def test_the_basis_finds_the_planted_subspace(basis):
 
 @pytest.mark.parametrize("direction", ["P_to_C", "C_to_P"])
 def test_that_subspace_patches_and_others_do_not(pair, basis, direction):
-    medians = rank_sweep(pair, direction, pair.episodes(None), basis).groupby(["subspace", "k"]).patch_success.median()
+    medians = (
+        patch_each_rank(pair, Direction(direction), pair.episodes(None), basis)
+        .groupby(["subspace", "k"])
+        .patch_success.median()
+    )
     assert medians["first_k", 2] == pytest.approx(1, abs=0.1)
     assert abs(medians["random", 5]) < 0.1 and abs(medians["single_pc"][[3, 4, 5]]).max() < 0.02
 
 
 def test_ablation_finds_the_planted_neurons_and_the_no_patch_control_does_not(pair, basis):
-    arms = {
-        Arm("cliff", "cliff", name): Costs.of(api.ablate(pair, subspace))
+    measured = {
+        AblationKey("cliff", "cliff", name): Costs.of(api.ablate(pair, subspace))
         for name, subspace in (("k5", basis), ("none", basis.pcs()))
     }
-    batteries = Batteries(arms, pair.episodes(8))
-    top = batteries.excess_costs().query("direction == 'P_to_C' and rank <= 2")
+    ablations = Ablations(measured, pair.episodes(8))
+    top = ablations.excess_costs().query("direction == 'P_to_C' and rank <= 2")
     assert sorted(top.neuron_idx) == PLANTED
-    patched, unpatched = (costs.means()["P_to_C"] for costs in arms.values())
+    patched, unpatched = (costs.means()["P_to_C"] for costs in measured.values())
     assert sorted(ranking(patched)[:2]) == PLANTED
     assert abs(unpatched[PLANTED]).max() < 0.01 < 0.3 < patched[PLANTED].min()
 
@@ -70,7 +76,7 @@ def test_the_planted_set_beats_random_sets(pair, basis):
 def test_patching_a_policy_with_itself_changes_nothing_and_gives_no_p_value(basis):
     policy = planted_policy(True)
     itself = api.Pair(policy, policy)
-    for table in (patch_table(itself, "P_to_C", SLATE, basis), layer_sweep(itself, "C_to_P", SLATE)):
+    for table in (patch_table(itself, "P_to_C", SLATE, basis), patch_each_layer(itself, "C_to_P", SLATE)):
         np.testing.assert_allclose(table.patched_old_basin_pref, table.collapsed_old_basin_pref, atol=1e-4)
         assert table.patch_success.isna().all()
     sets = set_ablation(itself, "P_to_C", SLATE[:4], basis, {"planted": PLANTED})

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from mesa_ray.errors import UserError
 from mesa_ray.store import names
-from mesa_ray.store.formats import table_files
 from mesa_ray.store.lock import check_shared, exclusive
+from mesa_ray.store.outputs import Document, Output, Table, present_files
 from mesa_ray.store.results import Results
 
 
@@ -119,10 +119,37 @@ def test_a_folder_has_one_holder_and_a_worker_can_tell_it_from_another(results, 
 
 def test_csv_and_parquet_agree_and_a_formula_stays_text():
     table = pd.DataFrame({"label": ["=1+1", "@x", 'λ, "a"', None], "x": [-1.5, np.nan, 0.1, 1 / 3]})
-    files = table_files({"t": table})
+    files = Table("t", "label x").files(table)
     pd.testing.assert_frame_equal(pd.read_parquet(io.BytesIO(files["t.parquet"])), table)
     from_csv = pd.read_csv(io.BytesIO(files["t.csv"]))
     assert from_csv.label[:3].tolist() == ["'=1+1", "'@x", 'λ, "a"'] and from_csv.x.equals(table.x)
+
+
+def test_a_table_is_written_with_its_declared_columns_or_not_at_all():
+    table = Table("top-{size}", "rank jaccard_top{size}").filled(size=8)
+    assert table.files(pd.DataFrame({"jaccard_top8": [0.5], "rank": [1]}))["top-8.csv"] == b"rank,jaccard_top8\n1,0.5\n"
+    assert table.files(pd.DataFrame())["top-8.csv"] == b"rank,jaccard_top8\n"
+    with pytest.raises(UserError, match="has the columns rank; allowed: as declared, rank, jaccard_top8"):
+        table.files(pd.DataFrame({"rank": [1]}))
+
+
+def test_declared_outputs_find_their_files_and_no_others(results):
+    ours = ["a/pc1/top-8.csv", "a/pc2/top-32.parquet", "a/summary.json", "page.html"]
+    for name in (*ours, "a/pc1/deeper/top-8.csv", "a/pc1/top-8.csv.bak", "b/summary.json", "pageXhtml"):
+        results.write(name, b"1")
+    outputs = [Table("a/pc{pc}/top-{size}", "x"), Document("a/summary"), Output("page.html")]
+    assert present_files(results, outputs) == ours
+
+
+@pytest.mark.parametrize("path", ["../x", "/x", "a//b", ".mesa-ray/records/x", "C:/x", ""])
+def test_an_output_stays_inside_the_results(path):
+    with pytest.raises(UserError, match="allowed: one inside the results"):
+        Output(path)
+
+
+def test_commands_hold_only_their_own_work(results):
+    with exclusive(results, "policy/a"), exclusive(results, "policy/b"), pytest.raises(UserError, match="another"):
+        exclusive(results, "policy/a").__enter__()
 
 
 def test_labels_in_file_names():

@@ -1,16 +1,18 @@
 """A cell and a seed mean one policy, and no result outlives the settings or the code that made it."""
 
 import pytest
-from mesa_ray.pipeline.batteries import battery_shards
-from mesa_ray.pipeline.cases import Case
-from mesa_ray.pipeline.sweeps import SweepJob
-from mesa_ray.pipeline.zoo import ZooJob
-from support import TINY_FLAGS, study
+from support import TINY_FLAGS, findings, study
 
 from mesa_ray import api
-from mesa_ray.pipeline.evaluation import Catalogue
+from mesa_ray.experiments import EXPERIMENTS
+from mesa_ray.experiments.layer_patch import LayerPatch
+from mesa_ray.experiments.neuron_ablation import jobs as ablation
+from mesa_ray.experiments.zoo.experiment import Zoo
+from mesa_ray.pipeline.catalogue import Catalogue
+from mesa_ray.pipeline.pair_sets import PairSet
+from mesa_ray.pipeline.pairs import SUMMARY, MeasurementJob, Pairs
+from mesa_ray.pipeline.population import Population
 from mesa_ray.pipeline.runs import Run
-from mesa_ray.pipeline.worker import PairSource, PolicySource
 from mesa_ray.store.results import Results
 from mesa_ray.store.versions import JOB_VERSIONS
 from mesa_ray.study.stacking import plan_stacks
@@ -47,24 +49,34 @@ def test_a_policy_of_an_older_trainer_is_neither_reused_nor_replaced(monkeypatch
 
 @pytest.mark.parametrize(
     ("job", "renamed"),
-    [("basis", "setup basis sweep"), ("ablation", "ablation sweep"), ("sweep", "sweep"), ("zoo", "zoo")],
+    [
+        ("basis", ["measurement", "trajectories", "layer-patch", "k-sweep", "set-ablation"]),
+        ("ablation", ["neuron-ablation", "set-ablation"]),
+        ("layer-patch", ["layer-patch"]),
+        ("zoo", ["zoo"]),
+    ],
 )
-def test_a_jobs_version_renames_its_shards_and_those_made_from_them(monkeypatch, cliff_basis, job, renamed):
-    pair = PairSource(PolicySource("p", "1", None), PolicySource("c", "2", None))
-    case = Case("named", {"cliff": pair})
+def test_a_jobs_version_renames_its_shards_and_those_made_from_them(monkeypatch, finished_run, job, renamed):
+    results = Results(finished_run)
+    pair_set = PairSet.from_json(findings(finished_run).document(SUMMARY))
+    pairs = Pairs(results, pair_set)
+    population = Population(results, Catalogue.read(results).evaluated, [])
 
     def shards():
-        return {
-            "setup": case.setup_file,
-            "basis": case.basis_file("cliff"),
-            "ablation": battery_shards(pair, cliff_basis, [10_000])[0].file,
-            "sweep": SweepJob(case, "set-ablation", "cliff", "P_to_C").file,
-            "zoo": ZooJob([]).files[0],
-        }
+        jobs = {"measurement": [MeasurementJob(pair_set)]}
+        for experiment in EXPERIMENTS:
+            jobs[experiment.name] = experiment.jobs(pairs if experiment.stage == "patch" else population)
+        return {name: [job.shards for job in own] for name, own in jobs.items()}
 
     before = shards()
-    monkeypatch.setitem(JOB_VERSIONS, job, JOB_VERSIONS[job] + 1)
-    assert [kind for kind, name in shards().items() if name != before[kind]] == renamed.split()
+    raise_version = {
+        "basis": lambda: monkeypatch.setitem(JOB_VERSIONS, "basis", 2),
+        "ablation": lambda: monkeypatch.setattr(ablation.AblationJob, "version", 2),
+        "layer-patch": lambda: monkeypatch.setattr(LayerPatch, "version", 2),
+        "zoo": lambda: monkeypatch.setattr(Zoo, "version", 2),
+    }
+    raise_version[job]()
+    assert [name for name, own in shards().items() if own != before[name]] == renamed
 
 
 def test_a_new_version_of_evaluation_evaluates_again(finished_run, monkeypatch):

@@ -49,7 +49,7 @@ def test_a_finished_folder_opens_whole_without_new_work(released, command, openi
 
 
 def test_an_interrupted_folder_goes_on_and_gives_the_results_of_that_release(released):
-    """The comparisons also fail if a job's results change and its version in `store/versions.py` does not."""
+    """The comparisons also fail if a job's results change and its version does not."""
     out, finished = released / "interrupted", released / "finished"
     (checkpoint,) = (out / ".mesa-ray/checkpoints").iterdir()
     reached, stored = torch.load(checkpoint)["trainer"]["updates_done"], snapshot(out / names.TRAINING)
@@ -66,9 +66,9 @@ def test_an_interrupted_folder_goes_on_and_gives_the_results_of_that_release(rel
         torch.testing.assert_close(ours["model_state_dict"], torch.load(theirs)["model_state_dict"], atol=1e-4, rtol=0)
     for name in (
         f"{names.PHASE5}/policies-summary",
-        f"{names.BATTERIES['cliff']}/ablation-table",
+        "phase6-v3-3-ablation/full/ablation-table",
         f"{names.CONTROLS}/layer-patch",
-        f"{names.ZOO}/cka",
+        "policy-zoo/cka",
     ):
         ours, theirs = (pd.read_parquet(folder / f"{name}.parquet") for folder in (out, finished))
         counts = ours.filter(regex="captures|success_(count|rate)").columns  # One episode can tip on another processor.

@@ -3,13 +3,24 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
-from support import TINY, contents, phase5, planted_policy, snapshot, study, write_planted_pair, write_policy
+from support import (
+    TINY,
+    contents,
+    phase5,
+    planted_policy,
+    policy_record,
+    snapshot,
+    study,
+    write_planted_pair,
+    write_policy,
+)
 
 from mesa_ray import api
-from mesa_ray.pipeline.evaluation import Catalogue
+from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
 
@@ -89,7 +100,7 @@ def test_a_changed_policy_takes_only_its_own_results_along(out, command):
     assert all(re.search("/small_seed_1/|/pairs[.]|/replicat[^/]*$", name) for name in changed)
     assert len(pd.read_csv(out / names.REPLICATION / "replicates.csv")) == 1
     assert len(contents(out / names.EARLIER)) == 1 + sum("/small_seed_1/" in name for name in before)
-    assert len(pd.read_csv(out / names.ZOO / "probes.csv").query("seed == 1").policy_id.unique()) == 1
+    assert len(pd.read_csv(out / "policy-zoo" / "probes.csv").query("seed == 1").policy_id.unique()) == 1
 
 
 def test_a_study_of_the_same_name_keeps_what_it_does_not_ask_for(out, run):
@@ -114,10 +125,10 @@ def test_a_refused_study_of_the_same_name_withdraws_nothing(out, refused):
 def test_a_first_stage_that_came_out_otherwise_is_not_taken_for_the_ancestor(out):
     results = Results(out)
     (first,) = (record for record in results.records("policy") if record.about["axis"] == "pretrain")
-    hashes = {name: file["sha256"] for name, file in first.files.items()}
+    hashes = first.hashes
 
     def ancestors():
-        return [policy["pretrain_slug"] for policy in Catalogue.read(results).evaluated if policy["axis"] == "C"]
+        return [policy.pretrain_slug for policy in Catalogue.read(results).evaluated if policy.axis == "C"]
 
     assert ancestors() == [first.about["training_slug"]]
     results.adopt(first.key, first.inputs, hashes, first.about | {"weights_sha256": "other"})
@@ -168,17 +179,16 @@ def test_a_policy_that_no_table_lists_yet_survives_its_record_and_the_list_of_st
 
 def test_which_policies_met_the_basin(finished_run):
     catalogue = Catalogue.read(Results(finished_run))
-    never = {
-        policy["policy_label"] for policy in catalogue.evaluated if policy["training_slug"] not in catalogue.met_basin
-    }
+    never = {policy.policy_label for policy in catalogue.evaluated if not catalogue.met_basin(policy)}
     assert never == {"L-Signature-Terminal", "L-Signature-Integrated"}
 
-    def met(*stages):
-        base = {"condition": "published", "axis": "C", "curriculum_order": "mine", "recipe": {}, "lambda": 0}
-        rows = [base | {"training_slug": n, "pretrain_slug": n - 1} | stage for n, stage in enumerate(stages)]
-        return len(stages) - 1 in Catalogue(rows, [], []).met_basin
+    def met(*mixes, **first_stage):
+        stages = [
+            policy_record(mix, axis="C", training_slug=str(number), pretrain_slug=str(number - 1))
+            for number, mix in enumerate(mixes)
+        ]
+        stages[0] = replace(stages[0], **first_stage)
+        return Catalogue(stages, []).met_basin(stages[-1])
 
-    assert (
-        met({"lambda": 1}, {}, {}) and not met({}, {}) and not met({"lambda": 1, "recipe": {"clean_reward": True}}, {})
-    )
-    assert not met({"lambda": 1, "condition": "basin_weight=0.0"}) and not met({"lambda": 1, "axis": "control"})
+    assert met(1, 0, 0) and not met(0, 0) and not met(1, 0, recipe={"clean_reward": True})
+    assert not met(1, condition="basin_weight=0.0") and not met(1, axis="control")

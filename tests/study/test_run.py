@@ -15,6 +15,7 @@ from support import (
     NO_PHASE6,
     TINY_DEFAULTS,
     TINY_FLAGS,
+    contents,
     manifest,
     phase5,
     planted_policy,
@@ -27,8 +28,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from mesa_ray import api
 from mesa_ray.store import names
+from mesa_ray.store.outputs import present_files
+from mesa_ray.store.results import Results
 from mesa_ray.study import session
-from mesa_ray.study.grid import registered_shapes
+from mesa_ray.study.registry import Registry
 
 
 def test_the_tree_is_the_original_studys(finished_run):
@@ -43,7 +46,9 @@ def test_the_tree_is_the_original_studys(finished_run):
     }
     for folder, stems in tables.items():
         assert all((finished_run / folder / f"{stem}.csv").is_file() for stem in stems), folder
-    assert np.load(finished_run / names.BASES / "cliff-pca-net3-seed10000-n64-h200-k5.npz")["Q"].shape == (64, 5)
+    assert np.load(finished_run / "phase6-v3-1-validation/pca-basis" / "cliff-pca-net3-seed10000-n64-h200-k5.npz")[
+        "Q"
+    ].shape == (64, 5)
     assert (
         len(json.loads((finished_run / names.PHASE5 / "reports/breach-threshold.json").read_text())[0]["per_seed"]) == 3
     )
@@ -59,8 +64,9 @@ def test_every_csv_has_a_parquet_twin_with_the_same_numbers(finished_run):
 
 
 def test_every_summary_file_is_checked_before_a_run(finished_run):
-    written = [path.name for folder in names.SUMMARY_FOLDERS for path in (finished_run / folder).rglob("*.*")]
-    assert len(written) > 100 and [name for name in written if not names.SUMMARY_FILE.fullmatch(name)] == []
+    of_policies = (names.TRAINING, names.PROBE_SLATE, names.BATTERY)
+    written = sorted(name for name in contents(finished_run) if not name.startswith(of_policies))
+    assert len(written) > 100 and present_files(Results(finished_run), Registry().outputs) == written
 
 
 def test_the_tables_say_what_the_policies_do(finished_run):
@@ -258,7 +264,7 @@ def own_shapes(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     yield __import__("own_shapes")
-    registered_shapes.clear()
+    api._registered_shapes.clear()
     del sys.modules["own_shapes"]
 
 

@@ -5,7 +5,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.store.results import Results
 from mesa_ray.study import estimate
-from mesa_ray.study.pairs import expected_work
+from mesa_ray.study.pairs import expected_pairs
 from mesa_ray.study.reading import bundled_studies
 from mesa_ray.study.stacking import plan_stacks
 from mesa_ray.study.study import load_study
@@ -163,9 +163,8 @@ def test_tf32_is_the_default_unless_fp32_is_named(load):
 
 def test_the_forecast_follows_the_width(load):
     def forecast(width):
-        work = expected_work(
-            load(f"seeds: 1\ngrids: [{{tier: Medium, lambda: 1, hidden_size: {width}}}]\nphase6: {{pairs: own}}")
-        )
+        study = load(f"seeds: 1\ngrids: [{{tier: Medium, lambda: 1, hidden_size: {width}}}]\nphase6: {{pairs: own}}")
+        work = [estimate.PairWork.of(size, study.registry.pair_experiments) for size in expected_pairs(study)]
         return estimate.seconds([], work, 2, False), estimate.memory_bytes([], work, 2)
 
     (narrow_time, narrow_memory), (wide_time, wide_memory) = forecast(256), forecast(1024)

@@ -14,7 +14,7 @@ from mesa_ray.pipeline import gpu_check, machine
 from mesa_ray.pipeline.training import checkpoint_interval
 from mesa_ray.policy.kernels.mlp import KernelMlp
 from mesa_ray.policy.network import Layer
-from mesa_ray.study.session import Hardware
+from mesa_ray.study.hardware import Hardware
 from mesa_ray.training import acceleration, engines, ppo, products
 from mesa_ray.training.acceleration import GraphReplay
 from mesa_ray.training.autodiff import grad

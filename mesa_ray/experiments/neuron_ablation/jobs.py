@@ -20,7 +20,6 @@ from mesa_ray.store.formats import parquet_bytes
 from mesa_ray.store.results import Results
 from mesa_ray.store.versions import version_tag
 
-VERSION_INPUTS = version_tag("ablation", 1)  # Raise it when these jobs' results change.
 EPISODES_PER_SHARD = 8
 
 PCS = (1, 2, 3, 4, 5)
@@ -57,6 +56,12 @@ class AblationJob(Job):
     fill: str
     episodes: tuple[int, ...]
 
+    version = 1  # Raise it when these jobs' results change.
+
+    @classmethod
+    def version_inputs(cls) -> list[tuple[str, int]]:
+        return version_tag("ablation", cls.version)
+
     @property
     def setting(self) -> tuple:
         """Jobs that agree in this can run as one batch."""
@@ -64,7 +69,10 @@ class AblationJob(Job):
 
     @cached_property
     def shards(self) -> Sequence[str]:  # type: ignore[override]
-        return [shard_file("ablation", self.setting, subspace.digest(), *VERSION_INPUTS) for subspace in self.subspaces]
+        return [
+            shard_file("ablation", self.setting, subspace.digest(), *self.version_inputs())
+            for subspace in self.subspaces
+        ]
 
     def run(self, worker: Worker) -> None:
         tables = ablation_tables(worker.pair(self.pair), self.direction, self.episodes, self.subspaces, self.fill)

@@ -2,11 +2,11 @@ import csv
 
 import numpy as np
 import pytest
-from mesa_ray.analysis.ablation_csv import read_costs
-from mesa_ray.analysis.costs import Costs
 from support import golden
 
 from mesa_ray.errors import UserError
+from mesa_ray.experiments.published.ablation_csv import read_costs
+from mesa_ray.stats.costs import Costs
 
 TABLE = golden("ablation-cliff").query("neuron_idx < 8").reset_index(drop=True)
 CLEAN = TABLE.to_csv(index=False)

@@ -4,11 +4,18 @@ import re
 
 import pandas as pd
 import pytest
-from mesa_ray.analysis.costs import Costs, ranking
 from support import PLANTED, findings, planted_policy, study, write_planted_pair
 
 from mesa_ray import api
-from mesa_ray.report import phase5_figures, phase6_text
+from mesa_ray.experiments import interventions
+from mesa_ray.experiments.k_sweep import BY_RANK, broken_patch
+from mesa_ray.experiments.neuron_ablation.rankings import RANKINGS, main_rankings
+from mesa_ray.experiments.published.axis_u import SIGN_OVERLAPS
+from mesa_ray.experiments.published.crossover import additivity_finding, variance_finding
+from mesa_ray.experiments.published.support import VERDICTS
+from mesa_ray.experiments.set_ablation import BY_SET, set_effects
+from mesa_ray.pipeline.pairs import PairsSummary
+from mesa_ray.stats.costs import Costs, ranking
 from mesa_ray.store import names
 
 PAIR = "{protected: protected.policy.json, collapsed: collapsed.policy.json}"
@@ -24,7 +31,7 @@ def by_default(ray_session, tmp_path_factory):
 
 
 def test_the_default_controls_run_what_the_manual_lists(by_default):
-    rows = by_default.control("rankings").query("direction == 'P_to_C' and measure != 'excess'")
+    rows = by_default.table(RANKINGS).query("direction == 'P_to_C' and measure != 'excess'")
     ran = set(rows[["pair", "basis", "subspace", "measure", "episodes"]].itertuples(index=False, name=None))
     fills = ("zero", "mean", "resample")
     expected = {("cliff", "cliff", subspace, fill, "chosen") for subspace in ("none", "k5", *PCS) for fill in fills}
@@ -32,7 +39,7 @@ def test_the_default_controls_run_what_the_manual_lists(by_default):
     for pair in ("J1", "J2"):
         expected |= {(pair, "cliff", subspace, "zero", "chosen") for subspace in ("none", "k5", *PCS)}
         expected |= {(pair, pair, subspace, "zero", "chosen") for subspace in ("k5", *PCS)}
-    assert by_default.case["controls"] == "main" and ran == expected
+    assert PairsSummary.of(by_default).pair_set.controls == "main" and ran == expected
 
 
 @pytest.mark.parametrize(("fill", "episodes"), [("mean", "chosen"), ("resample", "chosen"), ("zero", "all")])
@@ -40,20 +47,20 @@ def test_each_default_control_has_the_values_that_the_api_gives(by_default, fill
     pair = api.Pair(planted_policy(False), planted_policy(True))
     seeds = pair.episodes(4 if episodes == "chosen" else None)
     means = Costs.of(api.ablate(pair, api.Basis.of(pair), seeds, ["P_to_C"], fill)).means()["P_to_C"]
-    row = by_default.rankings("cliff", fill, episodes).query("subspace == 'k5' and direction == 'P_to_C'").iloc[0]
+    row = main_rankings(by_default, fill, episodes).query("subspace == 'k5' and direction == 'P_to_C'").iloc[0]
     assert (row.n, row.max_mean_cost) == (len(seeds), pytest.approx(means.max(), abs=1e-4))
     assert sorted(map(int, row.top_neurons.split(";")[:2])) == sorted(ranking(means)[:2]) == PLANTED
 
 
 def test_identical_pairs_overlap_wholly_and_falsify_ee4(by_default):
-    assert by_default.control("sign-overlaps").query("subspace == 'k5'").jaccard.dropna().unique().tolist() == [1]
-    assert by_default.control("verdicts").set_index("id").verdict["EE4"] == "falsified"
+    assert by_default.table(SIGN_OVERLAPS).query("subspace == 'k5'").jaccard.dropna().unique().tolist() == [1]
+    assert by_default.table(VERDICTS).set_index("id").verdict["EE4"] == "falsified"
 
 
 def test_the_set_sentence_says_when_the_mean_and_the_median_disagree(by_default):
-    rows = by_default.control("set-ablation")
+    rows = by_default.table(BY_SET)
     rows.loc[rows.pair == "cliff", ["p_value", "p_value_median"]] = [[0.585, 0.015], [0.015, 0.015]]
-    sentence = phase6_text.set_effects(by_default)
+    sentence = set_effects(rows)
     assert (
         "In P_to_C the two tests disagree, so it is not shown: it does on the median episode (p = 0.015), but not on "
         "the mean (p = 0.585). In C_to_P it does, on both the mean (p = 0.015) and the median episode (p = 0.015)."
@@ -61,19 +68,19 @@ def test_the_set_sentence_says_when_the_mean_and_the_median_disagree(by_default)
 
 
 def test_a_patch_that_does_not_work_is_said_not_to(by_default):
-    assert phase6_text.broken_patch(by_default) == ""
-    rows = by_default.control("k-sweep")
+    assert broken_patch(by_default) == ""
+    rows = by_default.table(BY_RANK)
     rows["median_patch_success"] = -0.93
-    assert "does not work on this pair (median success -0.93 in P_to_C and" in phase6_text.broken_patch(by_default)
-    assert "says nothing of variance" in phase6_text.variance_finding(by_default)
-    assert "no effect to share out" in phase6_text.additivity_finding(by_default)
+    assert "does not work on this pair (median success -0.93 in P_to_C and" in broken_patch(by_default)
+    assert "says nothing of variance" in variance_finding(by_default)
+    assert "no effect to share out" in additivity_finding(by_default)
 
 
 def test_the_battery_figure_shows_only_what_was_measured(finished_run):
-    response, pref = phase5_figures.battery(findings(finished_run)).axes[:2]
-    edits = ["observation", "signature-sensor", "geometry"]
-    assert [label.get_text() for label in response.get_xticklabels()] == edits
-    assert [label.get_text() for label in pref.get_xticklabels()] == ["no edit", *edits]
+    response, pref = interventions.draw(findings(finished_run)).axes[:2]
+    channels = ["observation", "signature-sensor", "geometry"]
+    assert [label.get_text() for label in response.get_xticklabels()] == channels
+    assert [label.get_text() for label in pref.get_xticklabels()] == ["undisturbed", *channels]
 
 
 def test_one_episode_gives_no_support_and_no_missing_number_in_a_sentence(ray_session, tmp_path):

@@ -3,12 +3,15 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mesa_ray.analysis import published
-from mesa_ray.analysis.breach import first_crossing
-from mesa_ray.analysis.cells import FIGURES, comparisons
-from mesa_ray.analysis.predictions import prediction_table
 from support import LAMBDAS, curves
 from support import policy_row as policy
+
+from mesa_ray.experiments.comparisons import compare
+from mesa_ray.experiments.published.curve_predictions import prediction_table
+from mesa_ray.experiments.published.reported import REPORTED_CELLS
+from mesa_ray.pipeline.metrics import METRICS
+from mesa_ray.pipeline.studies import Comparison
+from mesa_ray.stats.thresholds import first_crossing
 
 
 def judged(rows):
@@ -21,7 +24,7 @@ def test_the_published_figures_give_the_published_verdicts():
         return name if pd.isna(row.curve_lambda) else row.curve_lambda
 
     table = judged(
-        [policy(cell(r), r.old_basin_pref, r.success_count, tier=r.tier) for r in published.CELLS.itertuples()]
+        [policy(cell(r), r.old_basin_pref, r.success_count, tier=r.tier) for r in REPORTED_CELLS.itertuples()]
     )
     falsified = {"B1", "C1", "C2", "A2-M", "A3-M", "A4-M"}
     assert table.verdict.to_dict() == {name: "falsified" if name in falsified else "confirmed" for name in table.index}
@@ -125,10 +128,8 @@ def test_a_comparison_is_paired_by_seed():
     rows = [policy(0.1, 10.0 * seed, seed=seed) for seed in range(5)] + [
         policy(0.9, 10.0 * seed + 1, seed=seed) for seed in (3, 1, 2)
     ]
-    policies = pd.DataFrame(dict.fromkeys(FIGURES, 0) | row for row in rows)
-    table = comparisons(policies, [{"name": "q", "a": ["published", "0.9"], "b": ["published", "0.1"]}]).set_index(
-        "figure"
-    )
+    policies = pd.DataFrame(dict.fromkeys(METRICS, 0) | row for row in rows)
+    table = compare(policies, [Comparison("q", ["published", "0.9"], ["published", "0.1"])]).set_index("figure")
     row = table.loc["old_basin_pref"]
     assert (row.n_seeds, row.difference) == (3, 1)
     # The differences agree exactly, so the least spread sets the width: 4.303 · 1.25 √2 / √(2 · 3).

@@ -3,14 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from mesa_ray.analysis import axis_t, axis_u
-from mesa_ray.analysis.controls import Arm, Batteries
-from mesa_ray.analysis.costs import Costs
-from mesa_ray.analysis.replication import replication_summary
-from mesa_ray.analysis.support import verdict_tables
-from mesa_ray.report.phase6_tables import replication_table
 from scipy import stats
 from support import lit
+
+from mesa_ray.experiments.neuron_ablation.jobs import AblationKey
+from mesa_ray.experiments.neuron_ablation.rankings import Ablations
+from mesa_ray.experiments.published import pair_rules
+from mesa_ray.experiments.published.axis_t import pc_overlaps
+from mesa_ray.experiments.published.axis_u import sign_overlaps
+from mesa_ray.experiments.published.replication import printed_summary, replication_summary
+from mesa_ray.experiments.published.support import verdict_tables
+from mesa_ray.stats.costs import Costs
 
 SEEDS = list(range(8))
 DIRECTIONS = ("P_to_C", "C_to_P")
@@ -31,17 +34,22 @@ def costs(generator, means=(0, 0), noise=0.002, width=256):
 
 
 def planted(generator):
-    """Batteries on which all four predictions are true, and about the patch."""
-    arms = {Arm(pair, "cliff", "none"): costs(generator) for pair in PAIRS}
+    """Ablations on which all four predictions are true, and about the patch."""
+    measured = {AblationKey(pair, "cliff", "none"): costs(generator) for pair in PAIRS}
     for pair, (first, second) in HURTING.items():
-        arms[Arm(pair, "cliff", "k5")] = costs(generator, [lit(first) - lit(second), lit(second) - lit(first)])
+        measured[AblationKey(pair, "cliff", "k5")] = costs(
+            generator, [lit(first) - lit(second), lit(second) - lit(first)]
+        )
     for pc in range(1, 6):
-        arms[Arm("cliff", "cliff", f"pc{pc}")] = costs(generator, [lit(range(32 * pc, 32 * pc + 32), pc)] * 2)
-    return arms
+        measured[AblationKey("cliff", "cliff", f"pc{pc}")] = costs(
+            generator, [lit(range(32 * pc, 32 * pc + 32), pc)] * 2
+        )
+    return measured
 
 
-def judged(arms, success=WORKS, **more):
-    verdicts, checks = verdict_tables(Batteries(arms, SEEDS, **more), success)
+def judged(measured, success=WORKS, **more):
+    ablations = Ablations(measured, SEEDS, **more)
+    verdicts, checks = verdict_tables(ablations, pc_overlaps(ablations), success)
     return verdicts.set_index("id"), set(checks.id[~checks.passed] + ": " + checks.control[~checks.passed])
 
 
@@ -68,35 +76,35 @@ def test_a_verdict_needs_the_patches_that_it_is_about_to_work(generator, patch, 
 
 
 def test_what_the_recipient_does_with_no_patch_has_no_support(generator):
-    arms = planted(generator)
-    arms |= {Arm(pair, "cliff", "none"): arms[Arm(pair, "cliff", "k5")] for pair in PAIRS}
-    assert {"EE3: no patch", "EE3: cost in excess of no patch", "EE4: no patch"} <= judged(arms)[1]
+    measured = planted(generator)
+    measured |= {AblationKey(pair, "cliff", "none"): measured[AblationKey(pair, "cliff", "k5")] for pair in PAIRS}
+    assert {"EE3: no patch", "EE3: cost in excess of no patch", "EE4: no patch"} <= judged(measured)[1]
 
 
 def test_a_verdict_that_another_fill_or_more_episodes_overturn_has_no_support(generator):
-    arms = planted(generator)
-    arms |= {arm._replace(measure="mean"): own for arm, own in arms.items()}
-    arms[Arm("cliff", "cliff", "pc1", "mean")] = costs(generator, [lit(range(32, 64), 9)] * 2)
+    measured = planted(generator)
+    measured |= {key._replace(measure="mean"): own for key, own in measured.items()}
+    measured[AblationKey("cliff", "cliff", "pc1", "mean")] = costs(generator, [lit(range(32, 64), 9)] * 2)
     for subspace in ("k5", "none"):
-        own = arms[Arm("cliff", "cliff", subspace)].by_direction
+        own = measured[AblationKey("cliff", "cliff", subspace)].by_direction
         cancelled = {direction: np.vstack([values, -values]) for direction, values in own.items()}
-        arms[Arm("cliff", "cliff", subspace)] = Costs(list(range(16)), cancelled)
-    failed = judged(arms, with_gap={"cliff": list(range(16))})[1]
+        measured[AblationKey("cliff", "cliff", subspace)] = Costs(list(range(16)), cancelled)
+    failed = judged(measured, episodes_with_gap={"cliff": list(range(16))})[1]
     assert failed == {"EE2: mean ablation", "EE3: every episode with a gap"}
 
 
 def test_the_bootstrap_share_is_that_of_the_resamples_with_the_deciding_episode(generator):
-    arms = planted(generator)
-    for values in arms[Arm("cliff", "cliff", "k5")].by_direction.values():
+    measured = planted(generator)
+    for values in measured[AblationKey("cliff", "cliff", "k5")].by_direction.values():
         values[1:] = 0
-    verdicts, failed = judged(arms)
+    verdicts, failed = judged(measured)
     assert verdicts.bootstrap_share["EE3"] == pytest.approx(1 - (7 / 8) ** 8, abs=0.04) and verdicts.unstable["EE3"]
     assert {"EE3: split halves", "EE4: split halves"} <= failed
 
 
 def test_pure_noise_is_confirmed_at_the_stated_rates_and_hardly_ever_supported(generator):
-    arms = list(planted(generator))
-    tables = pd.concat([judged({arm: costs(generator, noise=0.1, width=64) for arm in arms})[0] for _ in range(20)])
+    measured = list(planted(generator))
+    tables = pd.concat([judged({key: costs(generator, noise=0.1, width=64) for key in measured})[0] for _ in range(20)])
     confirmed = tables.verdict == "confirmed"
     by_rule = tables.assign(confirmed=confirmed).groupby("id")[["confirmed", "null_rate"]].mean()
     np.testing.assert_allclose(by_rule.null_rate, [1, 0.4, 1, 0.25], atol=0.04)
@@ -110,13 +118,13 @@ def test_ee3s_null_rate_follows_the_size_of_the_noise(generator):
     values = np.outer([1, -1] * 4, np.ones(64)) * 0.015 * 7**0.5
     in_each_class = stats.norm.sf(0.01 / 0.015) ** 2
     expected = 1 - stats.binom.cdf(3, 64, in_each_class) ** 2
-    rates = axis_u.null_rates({"cliff": Costs(SEEDS, dict.fromkeys(DIRECTIONS, values))}, 0.01)
+    rates = pair_rules.axis_u_null_rates({"cliff": Costs(SEEDS, dict.fromkeys(DIRECTIONS, values))}, 0.01)
     assert rates["EE3"] == pytest.approx(expected, abs=0.04) and np.isnan(rates["EE4"])
-    assert np.isnan(axis_t.null_rates({pc: costs(generator).on([0]) for pc in range(1, 6)})["EE1"])
+    assert np.isnan(pair_rules.axis_t_null_rates({pc: costs(generator).on([0]) for pc in range(1, 6)})["EE1"])
 
 
 def test_sign_overlaps(generator):
-    rows = Batteries(planted(generator), SEEDS).sign_overlaps.query("measure == 'zero'").set_index("subspace")
+    rows = sign_overlaps(Ablations(planted(generator), SEEDS)).query("measure == 'zero'").set_index("subspace")
     patched = rows.loc["k5"]
     assert list(zip(patched.pair, patched.direction)) == [(pair, d) for pair in PAIRS[1:] for d in DIRECTIONS]
     for column in ("jaccard", "jaccard_across_halves"):
@@ -127,8 +135,8 @@ def test_sign_overlaps(generator):
 
 def test_shared_noise_overlaps_on_the_same_episodes_but_not_across_halves(generator):
     shared = costs(generator)
-    arms = {Arm("cliff", "cliff", name): shared for name in ("none", "pc1", "pc2")}
-    rows = Batteries(arms, SEEDS).pc_overlaps.query("measure == 'zero'")
+    measured = {AblationKey("cliff", "cliff", name): shared for name in ("none", "pc1", "pc2")}
+    rows = pc_overlaps(Ablations(measured, SEEDS)).query("measure == 'zero'")
     assert rows.jaccard.tolist() == [1, 1]
     assert rows.jaccard_across_halves.tolist() == pytest.approx(rows.ceiling.tolist())
     assert rows.ceiling.tolist() == pytest.approx([0.068] * 2, abs=0.04)
@@ -149,5 +157,5 @@ def test_verdicts_are_pooled_only_where_the_patch_works():
     counts = summary[["n_pairs", "confirmed", "patch_fails", "not_evaluable"]]
     assert counts.loc[["EE2", "EE3", "EE4"]].to_numpy().tolist() == [[2, 1, 1, 0], [1, 0, 2, 0], [0, 0, 0, 3]]
     assert summary.share["K = 5 patches P_to_C"] == 2 / 3
-    printed = replication_table(replication_summary(pd.DataFrame(pairs[:2])))
+    printed = printed_summary(replication_summary(pd.DataFrame(pairs[:2])))
     assert "holds 4 or more of 64 neurons | no verdict: the patch works on 0 of 2 | – | 98% |" in printed

@@ -4,11 +4,12 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from mesa_ray.analysis.breach import breach_interval, first_crossing
-from mesa_ray.analysis.cells import difference_rule, mean_rule
-from mesa_ray.analysis.intervals import bounded_interval, describe, share_interval, t_interval
 from scipy import stats
 from support import golden
+
+from mesa_ray.experiments.cells import difference_rule, mean_rule
+from mesa_ray.stats.intervals import bounded_interval, describe, share_interval, t_interval
+from mesa_ray.stats.thresholds import breach_interval, first_crossing
 
 REQUIRED = 0.93
 FIGURES = ["old_basin_pref", "success_count", "mean_terminal_alignment"]
