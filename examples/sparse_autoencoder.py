@@ -20,7 +20,7 @@ ACTIVE_FEATURES = 16
 STEPS = 600
 BATCH = 256
 COUNTS = (1, 4, 16, 64)  # how many features or neurons a patch copies
-COMPARED_COUNT = 16
+WORKING_PATCH = 0.5  # in patch success
 CLEAR_LEAD = 0.1  # in patch success
 
 RESULTS = api.Table(
@@ -126,14 +126,21 @@ PLOT = api.Plot(
 
 
 def comparison(direction: str, rows: pd.DataFrame) -> str:
-    count = rows["count"][rows["count"] <= COMPARED_COUNT].max()
+    """Compares the two kinds at the smallest count at which either works."""
+    working = rows[rows.median_patch_success >= WORKING_PATCH]
+    if working.empty:
+        return (
+            f"In {direction}, neither features nor neurons reach a median patch success of {WORKING_PATCH}, "
+            f"with up to {rows['count'].max()} copied."
+        )
+    count = working["count"].min()
     success = rows[rows["count"] == count].set_index("units").median_patch_success
     lead = success["features"] - success["neurons"]
     better = "features" if lead > 0 else "neurons"
     reading = "about the same" if abs(lead) < CLEAR_LEAD else f"the {better} do better"
     return (
-        f"In {direction}, {count} features have a median patch success of {success['features']:.2f} and as many "
-        f"neurons {success['neurons']:.2f}: {reading}."
+        f"In {direction}, the smallest count tried at which a patch works is {count}. There features have a median "
+        f"patch success of {success['features']:.2f} and neurons {success['neurons']:.2f}: {reading}."
     )
 
 

@@ -119,13 +119,7 @@ class Phase6(Section):
     layer: str | None = None
 
 
-# A key for each optional stage of the built-in experiments, which runs that stage.
-OPTIONAL_STAGES = Registry().optional_stages
-_STAGE_FIELDS: dict[str, tuple] = dict.fromkeys(OPTIONAL_STAGES, (bool, False))
-_WithStages: Any = _model("WithStages", __base__=Section, **_STAGE_FIELDS)
-
-
-class StudyFile(_WithStages):
+class _FixedKeys(Section):
     name: str | None = Field(None, max_length=100)
     seeds: Annotated[Whole, Field(ge=1, le=MAX_POLICIES)] | Annotated[list[Seed], Field(min_length=1)] = 10
     defaults: Grid = Grid()
@@ -136,3 +130,13 @@ class StudyFile(_WithStages):
     phase6: Phase6 = Phase6()
     checkpoint_seconds: Annotated[float, BeforeValidator(_no_boolean)] = Field(default=CHECKPOINT_SECONDS, ge=0)
     compile: Annotated[Literal["auto"], Word] | bool = "auto"
+
+
+# A key for each optional stage of the built-in experiments, which runs that stage.
+OPTIONAL_STAGES = Registry().optional_stages
+_STAGE_FIELDS: dict[str, tuple] = dict.fromkeys(OPTIONAL_STAGES, (bool, False))
+_StageKeys: Any = _model("StageKeys", __base__=Section, **_STAGE_FIELDS)
+
+
+class StudyFile(_StageKeys, _FixedKeys):
+    """The top level of a study file."""

@@ -95,7 +95,9 @@ def test_the_example_finds_the_planted_neurons_and_joins_the_report(run_copy, co
     success = table.set_index(["units", "count"]).median_patch_success
     assert success["neurons", 4] > 0.9 and success["features", 64] > 0.5 and table.variance_explained.min() > 0.9
     note = (run_copy / names.PHASE6_NOTE).read_text(encoding="utf-8")
-    assert f"In P_to_C, 16 features have a median patch success of {success['features', 16]:.2f}" in note
+    count = min(count for (_, count), value in success.items() if value >= 0.5)
+    assert f"In P_to_C, the smallest count tried at which a patch works is {count}." in note
+    assert f"{success['features', count]:.2f} and neurons {success['neurons', count]:.2f}" in note
     assert "(figures/sparse-autoencoder.png)" in note and (run_copy / "figures/sparse-autoencoder.pdf").exists()
 
 

@@ -64,8 +64,13 @@ def test_curricula_share_the_stages_that_they_have_in_common(load):
           there_and_back: [{reward: canonical, updates: 61}, {lambda: 0, updates: 5}, {lambda: 0.5, updates: 7}]
         grids: [{curriculum: [reward_then_sig, there_and_back]}]
     """)
-    assert sorted((run.stage, run.settings.updates) for run in study.runs) == [(1, 61), (2, 5), (2, 61), (3, 7)]
-    assert len({run.source.slug for run in study.runs if run.stage == 2}) == 1
+    assert sorted((run.curriculum_stage, run.settings.updates) for run in study.runs) == [
+        (1, 61),
+        (2, 5),
+        (2, 61),
+        (3, 7),
+    ]
+    assert len({run.source.slug for run in study.runs if run.curriculum_stage == 2}) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
