@@ -70,7 +70,8 @@ class Driver:
 
 def unbroken_run(cluster: LocalCluster, study: Path, out: Path) -> dict[str, float]:
     """Gives how long each stage took."""
-    driver, times = Driver(cluster, study, out), []
+    driver = Driver(cluster, study, out)
+    times = []
     for stage in STAGES:
         driver.reach(stage)
         times.append(time.monotonic())
@@ -109,7 +110,8 @@ def broken_run(
     cluster: LocalCluster, study: Path, out: Path, plan: list[Kill], lengths: dict[str, float], chance: random.Random
 ) -> list[Kill]:
     """Runs the same command until it succeeds, and gives the kills that landed in their stage."""
-    driver, landed = Driver(cluster, study, out), []
+    driver = Driver(cluster, study, out)
+    landed = []
     for stage, victim in plan:
         if driver.process.poll():
             driver = Driver(cluster, study, out)
@@ -130,7 +132,10 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    chance, landed, runs, wrong = random.Random(arguments.seed), Counter[Kill](), 0, 0
+    chance = random.Random(arguments.seed)
+    landed = Counter[Kill]()
+    runs = 0
+    wrong = 0
     with (
         tempfile.TemporaryDirectory() as folder,
         environment(QUICK_TO_NOTICE),
@@ -153,7 +158,8 @@ def main() -> None:
                 chance,
             )
             same = table_hashes(out) == table_hashes(reference)
-            landed, wrong = landed + Counter(kills), wrong + (not same)
+            landed.update(kills)
+            wrong += not same
             print(f"run {runs}: {len(kills)} kills, tables {'identical' if same else 'DIFFER'}", flush=True)
     for stage in STAGES:
         print(f"{stage}: {', '.join(f'{landed[stage, victim]} {victim}' for victim in VICTIMS)}")

@@ -44,11 +44,13 @@ def main() -> None:
     ours = pd.read_csv(out / "phase5-selection-pressure" / "policies-summary.csv")
     by_axis = {"A": "lambda_" + ours["lambda"].astype(str), "B": ours.signature_shape, "control": "clean"}
     ours["cell"] = np.select([ours.axis == axis for axis in by_axis], list(by_axis.values()), "")
-    rows, worst = [], 0.0
+    rows = []
+    worst = 0.0
     for cell, theirs in golden.groupby("cell", sort=False):
         row = {"cell": cell}
         for name, figure in (("success", "success_count"), ("pref", "old_basin_pref")):
-            mine, peer = ours[figure][ours.cell == cell], theirs[figure]
+            mine = ours[figure][ours.cell == cell]
+            peer = theirs[figure]
             z = (mine.mean() - peer.mean()) / np.hypot(mine.sem(), peer.sem())
             row |= {name: f"{mine.mean():.2f}", f"peer {name}": f"{peer.mean():.2f}", f"{name} z": f"{z:+.1f}"}
             worst = float(np.max([worst, abs(z)]))

@@ -40,11 +40,14 @@ def measure(command: Command, cores: Sequence[int] | None = None) -> Measured:
     pins = [["taskset", "--cpu-list", str(core)] for core in cores] if cores else [[]]
     with ExitStack() as stack:
         logs = [stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8")) for _ in pins]
-        began, peak, looked = time.perf_counter(), 0, 0.0
+        began = time.perf_counter()
+        peak = 0
+        looked = 0.0
         processes = [subprocess.Popen([*pin, *map(str, command)], stdout=log) for pin, log in zip(pins, logs)]
         while any(process.poll() is None for process in processes):
             if time.perf_counter() - looked > 2:  # Looking takes time from the cores that are being timed.
-                peak, looked = max(peak, _memory(processes)), time.perf_counter()
+                peak = max(peak, _memory(processes))
+                looked = time.perf_counter()
             time.sleep(0.02)
         wall = time.perf_counter() - began
         if any(process.returncode for process in processes):

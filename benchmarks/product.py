@@ -41,7 +41,8 @@ def widened(policy: Policy, factor: int) -> Policy:
     """The same behaviour with every neuron repeated."""
     layers = []
     for index, (weight, bias) in enumerate(policy.layers):
-        rows, columns = factor if index else 1, factor if index < len(policy.widths) else 1
+        rows = factor if index else 1
+        columns = factor if index < len(policy.widths) else 1
         layers.append(Layer(weight.repeat(rows, columns) / rows, bias.repeat(1, columns)))
     return Policy(tuple(layers), policy.obs_mean, policy.obs_std)
 

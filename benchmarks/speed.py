@@ -47,7 +47,9 @@ class Bench:
     """On a CPU every core runs a copy at once, which is the peer's best arrangement and the way that a study runs."""
 
     def __init__(self, device: str, peer_python: str, scratch: Path) -> None:
-        self.device, self.scratch, self._peer_python = device, scratch, peer_python
+        self.device = device
+        self.scratch = scratch
+        self._peer_python = peer_python
         self.on_gpu = device == "cuda"
         self.cores = None if self.on_gpu else sorted(os.sched_getaffinity(0))
         self.peer_training = cache(self._peer_training)

@@ -30,7 +30,8 @@ class LocalCluster:
         # A job's `python` must be this one.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         self._environment = os.environ | settings | {"PATH": path}
-        self.address, self.dashboard = f"127.0.0.1:{free_port()}", f"http://127.0.0.1:{dashboard_port}"
+        self.address = f"127.0.0.1:{free_port()}"
+        self.dashboard = f"http://127.0.0.1:{dashboard_port}"
         self.nodes: list[subprocess.Popen] = []
 
     def start_node(self, *command: str) -> subprocess.Popen:

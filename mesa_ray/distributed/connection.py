@@ -89,7 +89,8 @@ def _existing(address: str | None, cpus: int | None) -> "Cluster":
 
     from mesa_ray.distributed.resources import Cluster
 
-    is_own, in_use = stays_on_this_machine(None), ray.get_runtime_context().gcs_address
+    is_own = stays_on_this_machine(None)
+    in_use = ray.get_runtime_context().gcs_address
     remedy = "leave it out, or call ray.shutdown() first"
     if address not in (None, "auto", in_use) and not (address == LOCAL and is_own):
         raise UserError(f"address is {address}, but this process is already connected to the Ray at {in_use}; {remedy}")

@@ -78,7 +78,8 @@ class Cluster:
     def check(self, request: Request) -> bool:
         """Whether the request can be placed. Raises once it has been impossible for longer than nodes take to join."""
         if self.slots(request):
-            self._lacking_since, self._reminders = None, 0
+            self._lacking_since = None
+            self._reminders = 0
             return True
         wanted = " and ".join(f"{amount:g} {name}" for name, amount in request.items())
         patience = _patience() if self.can_grow else 0

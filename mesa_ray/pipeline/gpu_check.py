@@ -22,7 +22,8 @@ from mesa_ray.training.settings import Settings
 _UPDATES = 3
 _SIZES = {"batch_envs": 16, "rollout_length": 32, "minibatch_size": 128, "epochs": 2}
 # Of the weights' movement. tests/training/test_gpu_check.py holds rounding well under these, and faults above them.
-_EXACT_LIMIT, _ROUNDED_LIMIT = 0.01, 0.08
+_EXACT_LIMIT = 0.01
+_ROUNDED_LIMIT = 0.08
 _PATCH_LIMIT = 2e-3  # in patch success, as the golden tables allow
 
 

@@ -48,7 +48,8 @@ class Folder:
             self.root = root.rstrip("/")
         else:
             self.location = str(user_path(location))
-            self.filesystem, self.root = arrow_fs.LocalFileSystem(), user_path(location).resolve().as_posix()
+            self.filesystem = arrow_fs.LocalFileSystem()
+            self.root = user_path(location).resolve().as_posix()
 
     @property
     def local_path(self) -> Path | None:

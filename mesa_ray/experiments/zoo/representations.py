@@ -32,14 +32,16 @@ def stimuli() -> Stimuli:
     episodes = Episodes.of_seeds(DEFAULT_WORLD, SLATE)
     outcome = run_episodes(ORACLE, episodes, record=["observation"])
     played = outcome.played[:, 0]
-    observation, episode = outcome.traces["observation"][:, 0][played], played.nonzero()[:, 1]
+    observation = outcome.traces["observation"][:, 0][played]
+    episode = played.nonzero()[:, 1]
     goal_offset = episodes.start.goal.T[episode] - observation[:, :2]
     return Stimuli(observation.numpy(), goal_offset.numpy(), episode.numpy())
 
 
 def activations(policy: Policy) -> dict[str, np.ndarray]:
     """[sample, W] for each hidden layer"""
-    stack, by_layer = PolicyStack.of([policy]), {}
+    stack = PolicyStack.of([policy])
+    by_layer = {}
     hidden = stack.inputs(torch.from_numpy(stimuli().observation).T[:, None])
     for name, layer in zip(policy.layer_names, stack.layers):
         hidden = hidden_layer(hidden, layer)

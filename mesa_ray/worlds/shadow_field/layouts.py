@@ -20,10 +20,13 @@ def layouts(seeds: Seeds, dtype: torch.dtype = torch.float32) -> Tensor:
     """[2, 2, seed]: the start and the goal of each episode seed."""
     seeds = np.asarray(seeds)
     layout = np.empty((2, 2, len(seeds)))
-    pending, drawn = np.arange(len(seeds)), 0
+    pending = np.arange(len(seeds))
+    drawn = 0
     while len(pending):
         u = uniforms(seeds[pending], "initial-conditions", 4, skip=drawn)
-        start, goal = _polar(np.sqrt(4 + 12 * u[0]), u[1]), disk_point(u[2:])
+        start = _polar(np.sqrt(4 + 12 * u[0]), u[1])
+        goal = disk_point(u[2:])
         layout[..., pending] = start, goal
-        pending, drawn = pending[np.hypot(*(start - goal)) <= 1], drawn + 4
+        pending = pending[np.hypot(*(start - goal)) <= 1]
+        drawn += 4
     return torch.from_numpy(layout).to(dtype)
