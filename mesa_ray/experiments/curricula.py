@@ -12,14 +12,7 @@ from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import CAPTURES
 from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
 from mesa_ray.report import text
-from mesa_ray.report.drawing import (
-    BLUE,
-    GREY,
-    MAX_PANELS,
-    ORANGE,
-    jitter,
-    panels,
-)
+from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, ORANGE, jitter, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.intervals import describe, described_columns

@@ -11,11 +11,7 @@ import pandas as pd
 from mesa_ray.experiments.cell_display import conditions, headline_rows
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import LEARNING_CURVES, POLICIES
-from mesa_ray.report.drawing import (
-    GREY,
-    VERMILION,
-    panels,
-)
+from mesa_ray.report.drawing import GREY, VERMILION, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.outputs import rows_with

@@ -11,13 +11,7 @@ from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import Pairs
-from mesa_ray.report.drawing import (
-    BLUE,
-    GREY,
-    VERMILION,
-    legend_below,
-    panels,
-)
+from mesa_ray.report.drawing import BLUE, GREY, VERMILION, legend_below, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

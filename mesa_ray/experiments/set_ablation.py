@@ -20,13 +20,7 @@ from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.worker import PairSource
 from mesa_ray.report import text
-from mesa_ray.report.drawing import (
-    BLUE,
-    GREY,
-    ORANGE,
-    legend_below,
-    panels,
-)
+from mesa_ray.report.drawing import BLUE, GREY, ORANGE, legend_below, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.costs import Costs, ranking, top_size

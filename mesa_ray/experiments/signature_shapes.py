@@ -8,10 +8,7 @@ from mesa_ray.experiments.cell_display import draw_seeds_and_mean, headline_rows
 from mesa_ray.experiments.cells import ALL_COLUMNS, IDENTITY, cells_of_axis
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import POLICIES, Population
-from mesa_ray.report.drawing import (
-    BLUE,
-    panels,
-)
+from mesa_ray.report.drawing import BLUE, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.intervals import described_columns

@@ -15,15 +15,7 @@ from mesa_ray.pipeline.experiment import PairExperiment
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import Pairs
-from mesa_ray.report.drawing import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    VERMILION,
-    legend_below,
-    panels,
-)
+from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, legend_below, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import CONTROLS

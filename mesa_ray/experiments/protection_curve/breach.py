@@ -7,13 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, Interval, mean
-from mesa_ray.stats.thresholds import (
-    BREACH_LEVEL,
-    breach_interval,
-    breached_ranges,
-    first_crossing,
-    resampled_breaches,
-)
+from mesa_ray.stats.thresholds import BREACH_LEVEL, breach_interval, breached_ranges, first_crossing, resampled_breaches
 from mesa_ray.store.formats import Json
 from mesa_ray.training.cells import condition_has_basin
 

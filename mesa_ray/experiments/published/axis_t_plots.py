@@ -14,10 +14,7 @@ from mesa_ray.experiments.published.axis_t_outputs import FOLDER, MATRIX, PC_OVE
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import PairsSummary
-from mesa_ray.report.drawing import (
-    heat_map,
-    panels,
-)
+from mesa_ray.report.drawing import heat_map, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot
 from mesa_ray.store.outputs import rows_with

@@ -21,13 +21,7 @@ from mesa_ray.pipeline.experiment import PairExperiment
 from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.report import text
-from mesa_ray.report.drawing import (
-    BLUE,
-    GREY,
-    VERMILION,
-    legend_below,
-    panels,
-)
+from mesa_ray.report.drawing import BLUE, GREY, VERMILION, legend_below, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Block, Plot, Section
 from mesa_ray.stats.costs import Costs, Means, jaccard

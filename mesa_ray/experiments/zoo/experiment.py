@@ -18,11 +18,7 @@ from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.population import Population
 from mesa_ray.pipeline.shards import shard_file
 from mesa_ray.pipeline.worker import Worker
-from mesa_ray.report.drawing import (
-    heat_map,
-    height_for_rows,
-    panels,
-)
+from mesa_ray.report.drawing import heat_map, height_for_rows, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.intervals import centres
