@@ -11,7 +11,7 @@ from support import curves, policy_row
 from mesa_ray.experiments.protection_curve.breach import Breach, find_breach, find_breaches
 from mesa_ray.experiments.protection_curve.experiment import ProtectionCurve
 from mesa_ray.experiments.protection_curve.outputs import BREACHES
-from mesa_ray.experiments.protection_curve.sentences import how_sure, next_step, where
+from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, next_step, where
 from mesa_ray.experiments.published.all_predictions import AllPredictions
 from mesa_ray.experiments.published.curve_predictions import PREDICTIONS_TABLE, prediction_table
 from mesa_ray.pipeline.population import POLICIES
@@ -124,6 +124,17 @@ def test_a_curve_that_comes_back_is_told_whole(curve, sentence):
 def test_a_reward_without_a_basin_has_no_collapse():
     assert "drift and no collapse" in where(breach(curves([0, 0, 0, 2, 2], condition="basin_weight=0.0")))
     assert "drift" not in where(breach(curves([0, 0, 0, 2, 2], condition="basin_weight=0.05")))
+
+
+def test_policies_that_go_nowhere_are_not_just_called_protected():
+    rows = curves([0, 0, 0, 2, 3])
+    untrained = rows.assign(mean_terminal_alignment=[0.1, 0.2, 0.1, 0.4, 0.4])
+    assert "do not find the goal either: their best cell's terminal alignment is 0.20" in aimless(
+        breach(rows), untrained
+    )
+    assert aimless(breach(rows), rows.assign(mean_terminal_alignment=[0.1, 0.9, 0.1, 0.4, 0.4])) == ""
+    collapsed = curves([3] * 5).assign(mean_terminal_alignment=0.1)
+    assert aimless(breach(collapsed), collapsed) == ""
 
 
 @pytest.fixture

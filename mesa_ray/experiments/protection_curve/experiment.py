@@ -7,7 +7,7 @@ from mesa_ray.experiments.cells import cells_of_axis
 from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches
 from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches
 from mesa_ray.experiments.protection_curve.plots import CURVE_PLOT, SHARE_PLOT
-from mesa_ray.experiments.protection_curve.sentences import how_sure, next_step, other_curves, where
+from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, next_step, other_curves, where
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import MANIFEST, POLICIES, Population
 from mesa_ray.report import text
@@ -37,10 +37,14 @@ def _missing_policies(findings: Findings) -> list[str]:
     return paragraphs
 
 
-def _opening_of_the_note(breaches: Sequence[Breach]) -> Section:
+def _headline(breach: Breach, breaches: Sequence[Breach], findings: Findings) -> str:
+    return f"{where(breach, breaches)} {aimless(breach, findings.table(POLICIES))}".strip()
+
+
+def _opening_of_the_note(breaches: Sequence[Breach], findings: Findings) -> Section:
     """The page has these lines at its top."""
     lines = [
-        text.joined(text.bold(where(breach, breaches)), " ", how_sure(breach, named=False))
+        text.joined(text.bold(_headline(breach, breaches, findings)), " ", how_sure(breach, named=False))
         for breach in breaches[:MAX_LISTED]
     ]
     lines += [text.bold(line) for line in other_curves(breaches[MAX_LISTED:])]
@@ -66,21 +70,25 @@ class ProtectionCurve(PolicyExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         breaches = read_breaches(findings)
         if not breaches:
-            return [_opening_of_the_note(breaches), Section("", details=_missing_policies(findings))]
+            return [_opening_of_the_note(breaches, findings), Section("", details=_missing_policies(findings))]
         details: list[Block] = [CURVE_PLOT, *_missing_policies(findings)]
         if len(breaches) > MAX_PANELS:
             details.append(f"The figures show the first {MAX_PANELS} of {len(breaches)} curves; the tables have all.")
-        unlisted = [f"{where(breach, breaches)} {how_sure(breach, named=False)}" for breach in breaches[MAX_LISTED:]]
+        unlisted = [
+            f"{_headline(breach, breaches, findings)} {how_sure(breach, named=False)}"
+            for breach in breaches[MAX_LISTED:]
+        ]
         details += [text.bullets(unlisted), printed_cells(findings, CELLS), _HOW_TO_READ, SHARE_PLOT]
         return [
-            _opening_of_the_note(breaches),
+            _opening_of_the_note(breaches, findings),
             Section("", details=details),
             Section("What to run next", text.bullets(next_step(breach, breaches) for breach in breaches)),
         ]
 
     def answers(self, findings: Findings) -> dict[str, list[str]]:
         breaches = read_breaches(findings)
-        places = [where(breach, breaches) for breach in breaches[:MAX_LISTED]] + other_curves(breaches[MAX_LISTED:])
+        places = [_headline(breach, breaches, findings) for breach in breaches[:MAX_LISTED]]
+        places += other_curves(breaches[MAX_LISTED:])
         certainties = [how_sure(breach, breaches) for breach in breaches[:MAX_LISTED]]
         no_curve = ["This folder has no sweep over λ."]
         return {"Where does protection break?": places or no_curve, "How sure is that?": certainties or no_curve}

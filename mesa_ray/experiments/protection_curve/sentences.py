@@ -3,13 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 
+import pandas as pd
+
 from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.report.text import counted, listed, number
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, Interval
+from mesa_ray.stats.thresholds import BREACH_LEVEL
+from mesa_ray.store.outputs import rows_with
 from mesa_ray.training.cells import PUBLISHED
 
 _THIN_POINTS_NAMED = 3
+_NEAR_THE_GOAL = 0.5  # in terminal alignment
 
 
 def _name(breach: Breach, among: Sequence[Breach]) -> str:
@@ -84,6 +89,19 @@ def where(breach: Breach, among: Sequence[Breach] = ()) -> str:
     if breach.left_out:
         sentences.append(_left_out(breach))
     return " ".join(sentences)
+
+
+def aimless(breach: Breach, policies: pd.DataFrame) -> str:
+    """A warning if the curve stays low only because its policies go nowhere, and otherwise nothing."""
+    on_curve = rows_with(policies, axis="A", condition=breach.condition, tier=breach.tier.title())
+    cells = on_curve.groupby("lambda")[["old_basin_pref", "mean_terminal_alignment"]].mean()
+    best = cells.mean_terminal_alignment[cells.old_basin_pref <= BREACH_LEVEL].max()
+    if best < _NEAR_THE_GOAL:
+        return (
+            "But the policies under the threshold do not find the goal either: their best cell's terminal alignment "
+            f"is {number(best)} of 1, so they may need more training."
+        )
+    return ""
 
 
 def _interval(breach: Breach, interval: Interval) -> str:
