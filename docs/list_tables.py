@@ -6,7 +6,7 @@ from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import PAIRS_OUTPUTS
 from mesa_ray.pipeline.population import POPULATION_OUTPUTS
 from mesa_ray.stats.intervals import described_columns
-from mesa_ray.store.outputs import Output, Table
+from mesa_ray.store.outputs import Document, Output, Table
 from mesa_ray.study.registry import Registry
 
 OPENING = """# Tables
@@ -17,6 +17,11 @@ listed at the first. `x±` stands for `x`, `x_ci_low`, `x_ci_high`, `x_median` a
 
 | table | computed in | a row for each | columns |
 |---|---|---|---|"""
+DOCUMENTS = """
+## JSON files
+
+| file | put together in |
+|---|---|"""
 FIGURES = """
 ## Figures
 
@@ -38,7 +43,8 @@ def _columns(table: Table) -> str:
 def page() -> str:
     experiments = Registry().experiments
     by_module: list[tuple[str, list[Output]]] = [
-        ("pipeline.evaluation", [TRIALS, DEGRADATION, RESPONSE]),
+        ("evaluation.probes", [TRIALS, DEGRADATION]),
+        ("evaluation.interventions", [RESPONSE]),
         ("pipeline.population", list(POPULATION_OUTPUTS)),
         ("pipeline.pairing", [CANDIDATES]),
         ("pipeline.pairs", list(PAIRS_OUTPUTS)),
@@ -51,12 +57,18 @@ def page() -> str:
         for table in (output for output in outputs if isinstance(output, Table)):
             row = f"| `{table.path}` | `{_file(module)}` | {table.row} | `{_columns(table)}` |"
             rows.setdefault((table.path.rpartition("/")[2], table.columns), row)
+    documents = [
+        f"| `{output.path}.json` | `{_file(module)}` |"
+        for module, outputs in by_module
+        for output in outputs
+        if isinstance(output, Document)
+    ]
     figures = [
         f"| `{plot.name}` | `{_file(plot.draw.__module__)}` | `{plot.table.path}` |"
         for experiment in experiments
         for plot in experiment.plots
     ]
-    return "\n".join([OPENING, *rows.values(), FIGURES, *figures]) + "\n"
+    return "\n".join([OPENING, *rows.values(), DOCUMENTS, *documents, FIGURES, *figures]) + "\n"
 
 
 if __name__ == "__main__":
