@@ -174,8 +174,7 @@ def test_other_ways_of_saving_are_named(tmp_path, save, cause):
 
 
 def test_the_callers_ways_of_loading_neither_matter_nor_change(monkeypatch):
-    monkeypatch.setattr(serialization_config.load, "mmap", True)
-    with torch.serialization.safe_globals([np.ndarray]):
+    with serialization_config.patch({"load.mmap": True}), torch.serialization.safe_globals([np.ndarray]):
         assert api.load_policy(ORIGINAL).widths == (64, 64)
         assert np.ndarray in torch.serialization.get_safe_globals()
 

@@ -1,7 +1,7 @@
 """A cell and a seed mean one policy, and no result outlives the settings or the code that made it."""
 
 import pytest
-from support import TINY_FLAGS, findings, study
+from support import TINY_FLAGS, study
 
 from mesa_ray import api
 from mesa_ray.experiments import EXPERIMENTS
@@ -9,12 +9,12 @@ from mesa_ray.experiments.layer_patch import LayerPatch
 from mesa_ray.experiments.neuron_ablation import jobs as ablation
 from mesa_ray.experiments.zoo.experiment import Zoo
 from mesa_ray.pipeline.catalogue import Catalogue
-from mesa_ray.pipeline.pair_sets import PairSet
-from mesa_ray.pipeline.pairs import SUMMARY, MeasurementJob, Pairs
+from mesa_ray.pipeline.pairs import MeasurementJob, Pairs
 from mesa_ray.pipeline.population import Population
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.store.results import Results
 from mesa_ray.store.versions import JOB_VERSIONS
+from mesa_ray.study.pair_plan import Plan
 from mesa_ray.study.stacking import plan_stacks
 from mesa_ray.study.study import load_study
 from mesa_ray.training import settings
@@ -58,7 +58,7 @@ def test_a_policy_of_an_older_trainer_is_neither_reused_nor_replaced(monkeypatch
 )
 def test_a_jobs_version_renames_its_shards_and_those_made_from_them(monkeypatch, finished_run, job, renamed):
     results = Results(finished_run)
-    pair_set = PairSet.from_json(findings(finished_run).document(SUMMARY))
+    (pair_set,) = Plan.read(results).pair_sets
     pairs = Pairs(results, pair_set)
     population = Population(results, Catalogue.read(results).evaluated, [])
 

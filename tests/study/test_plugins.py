@@ -58,7 +58,9 @@ def plugin(tmp_path):
     return write
 
 
-def test_a_plugins_results_follow_its_code_and_the_folder_needs_it(run_copy, study_file, plugin, command, refused):
+def test_a_plugins_results_follow_its_code_and_the_folder_needs_it(
+    run_copy, study_file, plugin, command, refused, capsys
+):
     plugin("FACTOR = 1", "factor")
     mine = plugin(WEIGHT_NORMS)
     before = contents(run_copy)
@@ -75,6 +77,7 @@ def test_a_plugins_results_follow_its_code_and_the_folder_needs_it(run_copy, stu
     after = contents(run_copy)
     assert {name for name, data in before.items() if after[name] != data} == {names.PAGE, names.PHASE5_NOTE}
 
+    capsys.readouterr()
     assert "Writing" not in command("run", study_file, "--out", run_copy, "--plugin", mine)
     for arguments in (["run", study_file, "--out", run_copy], ["report", run_copy]):
         assert "needs the plugin mine.py" in refused(*arguments)
