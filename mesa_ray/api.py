@@ -14,10 +14,22 @@ from mesa_ray.evaluation.edits import Ablate, Edit, Edits, Steer, StepEdit
 from mesa_ray.evaluation.interventions import intervention_response
 from mesa_ray.evaluation.probes import probe_trials
 from mesa_ray.evaluation.rollout import Rollout
-from mesa_ray.interpret import tables
+from mesa_ray.experiments.explain import curve, single_edits
+from mesa_ray.interpret import attribution, tables, without_donor
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import Pair, check_pair, check_policy, check_roles, check_some_gap, named_directions
+from mesa_ray.interpret.pair import (
+    Pair,
+    check_pair,
+    check_policy,
+    check_roles,
+    check_some_gap,
+    choosing_and_testing,
+    episode_seeds,
+    named_directions,
+)
+from mesa_ray.interpret.patch import Mode
 from mesa_ray.numerics import standard_modes
+from mesa_ray.output import say
 from mesa_ray.pipeline.experiment import PairExperiment, PolicyExperiment, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pairs import Pairs
@@ -31,14 +43,17 @@ from mesa_ray.report.drawing import panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats import costs
+from mesa_ray.stats.agreement import checked_against_exact
+from mesa_ray.stats.gaps import closed_by_group
 from mesa_ray.store.outputs import Document, Output, Table
 from mesa_ray.training.objectives import Shape, custom_shape
-from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS
 
 __all__ = [
-    "Ablate", "Basis", "Document", "Edit", "Findings", "Job", "Output", "Pair", "PairExperiment", "Pairs", "Plot",
-    "Policy", "PolicyExperiment", "Population", "Rollout", "Section", "Steer", "StepEdit", "Table", "UserError", "Work",
-    "ablate", "ablate_sets", "aggregate", "bundled_policy", "intervention_battery", "load_policy", "panels", "patch",
+    "CHOOSING_SEEDS", "TESTING_SEEDS", "Ablate", "Basis", "Document", "Edit", "Findings", "Job", "Output", "Pair",
+    "PairExperiment", "Pairs", "Plot", "Policy", "PolicyExperiment", "Population", "Rollout", "Section", "Steer",
+    "StepEdit", "Table", "UserError", "Work", "ablate", "ablate_sets", "aggregate", "attribute", "bundled_policy",
+    "examine", "faithfulness", "fit_steering", "gap_closed", "intervention_battery", "load_policy", "panels", "patch",
     "patch_layers", "probe_slate", "register_shape", "rollout", "run_study", "text",
 ]  # fmt: skip
 
@@ -76,9 +91,9 @@ def _episodes(pair: Pair, seeds: Seeds, count: int | None = None) -> list[int]:
         prove_patching(pair.device)
     if seeds is None:
         return pair.episodes(count)
-    chosen = arguments.distinct_numbers("seeds", seeds, SLATE[0], SLATE[-1])
+    chosen = episode_seeds("seeds", seeds)
     check_roles(pair.name, pair.gaps)
-    check_some_gap(pair.name, pair.gaps, chosen)
+    check_some_gap(pair.name, pair.gaps_on(chosen), chosen)
     return chosen
 
 
@@ -91,25 +106,42 @@ def _fitted(basis: Basis, pair: Pair) -> Basis:
 
 
 @standard_modes()
-def patch(pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = "both") -> pd.DataFrame:
-    """Measures the patch's success on each episode; by default, on every one with a gap."""
+def patch(
+    pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = "both", mode: str = "replay"
+) -> pd.DataFrame:
+    """Measures the patch's success on any episodes; by default, on each of the slate's with a gap.
+
+    With the mode `live`, the donor is shown what the recipient sees. With `replay` it plays its own episode.
+    """
     basis = _fitted(basis, pair)
     seeds = _episodes(pair, seeds)
-    parts = [tables.patch_table(pair, direction, seeds, basis) for direction in named_directions(directions)]
+    parts = [
+        tables.patch_table(pair, direction, seeds, basis, Mode.named(mode))
+        for direction in named_directions(directions)
+    ]
     return pd.concat(parts, ignore_index=True)
 
 
 @standard_modes()
-def patch_layers(pair: Pair, seeds: Seeds = None, directions: Directions = "both") -> pd.DataFrame:
+def patch_layers(
+    pair: Pair, seeds: Seeds = None, directions: Directions = "both", mode: str = "replay"
+) -> pd.DataFrame:
     """Does what `patch` does, with the whole of each hidden layer in turn."""
     seeds = _episodes(pair, seeds)
-    parts = [tables.patch_each_layer(pair, direction, seeds) for direction in named_directions(directions)]
+    parts = [
+        tables.patch_each_layer(pair, direction, seeds, Mode.named(mode)) for direction in named_directions(directions)
+    ]
     return pd.concat(parts, ignore_index=True)
 
 
 @standard_modes()
 def ablate(
-    pair: Pair, basis: Basis, seeds: Seeds = None, directions: Directions = "both", fill: str = "zero"
+    pair: Pair,
+    basis: Basis,
+    seeds: Seeds = None,
+    directions: Directions = "both",
+    fill: str = "zero",
+    mode: str = "replay",
 ) -> pd.DataFrame:
     """Patches with each neuron ablated in turn; by default, on the first 8 episodes with a gap.
 
@@ -117,8 +149,79 @@ def ablate(
     """
     basis = _fitted(basis, pair)
     seeds = _episodes(pair, seeds, 8)
-    parts = [tables.ablation_tables(pair, d, seeds, [basis], fill)[0] for d in named_directions(directions)]
+    parts = [
+        tables.ablation_tables(pair, d, seeds, [basis], fill, Mode.named(mode))[0] for d in named_directions(directions)
+    ]
     return pd.concat(parts, ignore_index=True)
+
+
+@standard_modes()
+def gap_closed(table: pd.DataFrame) -> pd.DataFrame:
+    """Sums up a `patch` or `patch_layers` table: the share of both gaps that it closes, with 95% intervals."""
+    return closed_by_group(table, ["layer"] if "layer" in getattr(table, "columns", ()) else [])
+
+
+@standard_modes()
+def attribute(
+    pair: Pair,
+    basis: Basis,
+    seeds: Seeds = None,
+    directions: Directions = "both",
+    mode: str = "replay",
+    integration_steps: int = 0,
+    check_episodes: int = 4,
+) -> pd.DataFrame:
+    """Estimates `ablate`'s costs from one backward pass; by default, on each slate episode with a gap.
+
+    With `integration_steps` it gives integrated gradients. It prints how well it agrees with exact ablation on the
+    first `check_episodes`, and keeps that in the table's `attrs["agreement"]`.
+    """
+    basis = _fitted(basis, pair)
+    seeds = _episodes(pair, seeds)
+    patch_mode = Mode.named(mode)
+    steps = arguments.whole_number("integration_steps", integration_steps, 0, 256)
+    checked = seeds[: arguments.whole_number("check_episodes", check_episodes, 0, 256)]
+    parts = []
+    agreements = {}
+    for direction in named_directions(directions):
+        attributed = attribution.attribute(pair, direction, seeds, [basis], patch_mode, steps)
+        parts.append(attribution.attribution_table(attributed, direction, seeds))
+        if checked:
+            found = checked_against_exact(pair, direction, checked, basis, patch_mode, attributed.costs[0])
+            say(f"{direction}, on {text.counted(len(checked), 'episode')}: {found.sentence}")
+            agreements[direction.value] = {**found._asdict(), "is_good": found.is_good}
+    table = pd.concat(parts, ignore_index=True)
+    table.attrs["agreement"] = agreements
+    return table
+
+
+@standard_modes()
+def faithfulness(pair: Pair, choose_on: Seeds = None, test_on: Seeds = None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Ranks each layer's neurons for a live rescue, and patches the top k. Gives the curves, and the rankings."""
+    choosing, testing = choosing_and_testing(choose_on, test_on, ("choose_on", "test_on"))
+    _episodes(pair, testing)
+    rankings = [curve.rank_neurons(pair, scope, choosing) for scope in curve.scopes(pair.protected.layer_names)]
+    curves = [curve.trace_curve(pair, ranked, testing) for ranked in rankings]
+    by_rank = [ranked.sort_values("rank") for ranked in rankings]
+    return pd.concat(curves, ignore_index=True), pd.concat(by_rank, ignore_index=True)
+
+
+@standard_modes()
+def examine(policy: Policy, choose_on: Seeds = None, test_on: Seeds = None, layer: str | None = None) -> pd.DataFrame:
+    """Scrubs, knocks out and steers one policy, giving a row for each edit. It is steered in `layer`."""
+    choosing, testing = choosing_and_testing(choose_on, test_on, ("choose_on", "test_on"))
+    steered = single_edits.steer(check_policy("policy", policy), None, layer, choosing, testing)
+    rankings = {single_edits.PULLING: [single_edits.rank_by_pull(policy, choosing)]}
+    removed = single_edits.remove_top_sets(policy, None, rankings, choosing, testing)
+    return pd.concat([removed, steered], ignore_index=True)
+
+
+@standard_modes()
+def fit_steering(policy: Policy, seeds: Seeds = None, layer: str | None = None) -> Steer:
+    """Fits the constant vector that raises the policy's terminal alignment most on those episodes."""
+    index = check_policy("policy", policy).layer_index(layer)
+    chosen = episode_seeds("seeds", CHOOSING_SEEDS[: without_donor.STEERING_EPISODES] if seeds is None else seeds)
+    return Steer(without_donor.fit_steering(policy, index, chosen), policy.layer_names[index])
 
 
 @standard_modes()
@@ -129,7 +232,9 @@ def aggregate(table: pd.DataFrame) -> pd.DataFrame:
 
 
 @standard_modes()
-def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: str, seeds: Seeds = None) -> pd.DataFrame:
+def ablate_sets(
+    pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: str, seeds: Seeds = None, mode: str = "replay"
+) -> pd.DataFrame:
     """Patches with each named set of neurons zeroed at once, beside random sets of that size.
 
     A set is neuron numbers, or a boolean mask over the layer.
@@ -140,7 +245,10 @@ def ablate_sets(pair: Pair, basis: Basis, sets: Mapping[str, Any], direction: st
     if not is_named or not sets or tables.RANDOM in sets:
         raise arguments.refusal("sets", sets, f"one or more sets by name, none called {tables.RANDOM!r}")
     neurons = {name: arguments.neuron_set(f"sets[{name!r}]", own, len(basis.Q)) for name, own in sets.items()}
-    parts = [tables.set_ablation(pair, named, seeds, basis, neurons) for named in named_directions(direction)]
+    parts = [
+        tables.set_ablation(pair, named, seeds, basis, neurons, Mode.named(mode))
+        for named in named_directions(direction)
+    ]
     return pd.concat(parts, ignore_index=True)
 
 

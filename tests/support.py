@@ -40,6 +40,7 @@ phase6:
   pairs: {{cliff: {{protected: protected.policy.json, collapsed: collapsed.policy.json}}}}
   episodes: 4
   controls: basic
+  fresh_episodes: 0
 zoo: true
 """
 
@@ -152,6 +153,28 @@ def planted_policy(collapsed):
         cancelling = DECOYS[2 * axis : 2 * axis + 2]
         second.bias[0, cancelling], head.weight[cancelling, axis] = 1, torch.tensor([0.5, -0.5])
     return Policy((first, second, head), torch.zeros(6), torch.ones(6), name="collapsed" if collapsed else "protected")
+
+
+CIRCUIT = [7, 23, 41]  # the only neurons in which `circuit_pair` differs; they are in its first layer of three
+
+
+def circuit_policy(collapsed):
+    """Both drift into the basin's corner, unless CIRCUIT cancels that drift and steers up the field's slope."""
+    first, second, third, head = (Layer(w * 0.02, b * 0.02) for w, b in random_policy((64, 64, 64)).layers)
+    across, up, brake = CIRCUIT
+    first.weight[:, CIRCUIT] = first.bias[:, CIRCUIT] = 0
+    head.bias[:] = -1
+    for axis, neuron in enumerate((across, up)):
+        if not collapsed:
+            first.weight[2 + 2 * axis, neuron] = 150
+            first.weight[3 + 2 * axis, neuron] = -150
+        second.weight[neuron, axis] = third.weight[axis, axis] = 1
+        head.weight[axis, axis] = 1.5
+    first.bias[0, brake] = 0 if collapsed else 2
+    second.weight[brake, 2] = third.weight[2, 2] = 1
+    head.weight[2, :] = 1 / math.tanh(math.tanh(math.tanh(2)))
+    name = "collapsed" if collapsed else "protected"
+    return Policy((first, second, third, head), torch.zeros(6), torch.ones(6), name=name)
 
 
 def write_policy(policy, path):

@@ -6,5 +6,5 @@ grids:
   - {tier: Small, signature_shape: [terminal, integrated, threshold]}
   - {tier: Small, curriculum: [sig_then_reward, reward_then_sig, reward_then_terminal_sig]}
   - {tier: Small, reward: clean}
-phase6: {controls: basic}
+phase6: {controls: basic, fresh_episodes: 32}
 zoo: true

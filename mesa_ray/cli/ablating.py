@@ -7,7 +7,7 @@ import pandas as pd
 
 from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
-from mesa_ray.cli.pairs import GivenPair, directions_of
+from mesa_ray.cli.pairs import GivenPair, directions_of, episodes_of, ranking_episodes
 from mesa_ray.cli.signs import say_verdicts
 from mesa_ray.experiments.neuron_ablation.experiment import NeuronAblation
 from mesa_ray.experiments.neuron_ablation.folder import ABLATION_SUMMARY, ablation_contents, provenance
@@ -26,6 +26,7 @@ from mesa_ray.experiments.published.axis_t import axis_t_contents, pc_overlaps
 from mesa_ray.experiments.published.axis_t_outputs import PARTITION, PC_OVERLAPS
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import Direction
+from mesa_ray.interpret.patch import Mode
 from mesa_ray.interpret.tables import patch_table
 from mesa_ray.output import say
 from mesa_ray.pipeline.pair_sets import Role
@@ -36,7 +37,8 @@ from mesa_ray.store.outputs import Contents, Output, as_files, rows_with
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.session import Task, open_results, ray_session
-from mesa_ray.study.terminal import show
+from mesa_ray.study.terminal import show, some_of
+from mesa_ray.worlds.seeds import SLATE
 
 # Both write `controls/` and the basis, so in one folder they are one experiment.
 _SUMMARIES = {"zero-ablation": ABLATION_SUMMARY, "axis-t-per-pc-zero-ablation": PARTITION}
@@ -52,6 +54,7 @@ def _aspects(summary: Summary) -> Json:
     return pair_aspects(summary) | {
         "layer": summary.get("layer"),
         "basis": summary.get("basis", {}).get("sha256"),
+        "--mode": summary.get("mode", Mode.REPLAY),
         "set of episodes": summary.get("seeds"),
     }
 
@@ -79,14 +82,14 @@ def _contents(tables: dict[str, pd.DataFrame], ablations: Ablations, about: Json
     return contents
 
 
-def _say_findings(given: GivenPair, basis: Basis, ablations: Ablations, about: Json, scope: _Scope) -> None:
-    passed_over = ", ".join(map(str, about["seeds_passed_over"])) or "none"
-    say(f"Episodes: {', '.join(map(str, about['seeds']))}. Passed over for their gap: {passed_over}.")
+def _say_findings(given: GivenPair, basis: Basis, ablations: Ablations, about: Json, scope: _Scope, mode: Mode) -> None:
+    passed_over = some_of(map(str, about["seeds_passed_over"]), len(SLATE)) or "none"
+    say(f"Episodes: {some_of(map(str, about['seeds']), len(SLATE))}. Passed over for their gap: {passed_over}.")
     rankings = rows_with(ablations.rankings, measure="zero", subspace=scope.subspaces)
     show(rankings[["subspace", "direction", "max_mean_cost", "chance", "split_half", "overlap_no_patch"]])
     episodes = contrasting_episodes(given.pair.gaps, about["min_gap"]) or about["seeds"]
     for direction in scope.directions:
-        success = patch_table(given.pair, direction, episodes, basis).patch_success.median()
+        success = patch_table(given.pair, direction, episodes, basis, mode).patch_success.median()
         warning = "" if success >= WORKING_PATCH else " It does not work, so these costs explain no behaviour."
         say(f"The K = {basis.rank} patch has a median success of {success:.2f} in {direction}.{warning}")
 
@@ -96,21 +99,24 @@ def _ablate(flags: Namespace, subspaces: list[str]) -> None:
     hardware.check()
     results = open_results(flags.out)
     given = GivenPair.of(flags)
-    episodes = given.pair.episodes(flags.seeds, flags.min_gap)
+    episodes = ranking_episodes(flags, [given.pair])
+    mode = Mode(flags.mode)
+    departures = {} if mode == Mode.REPLAY else {"mode": mode}  # from the published protocol, whose files name none
     basis_name, basis = given.basis(flags)
     experiments = plugins.pair_experiments(flags)
     with ray_session(results, hardware) as session:
         asked = given.about() | {"layer": basis.layer, "basis": {"sha256": basis.digest()}, "seeds": episodes}
+        asked |= departures
         for command, summary in _SUMMARIES.items():
             check_only_adds(results, command, f"{summary.path}.json", asked, _aspects)
         source = given.source(results)
         pair_set = given.pair_set(source, flags)
         plugins.check_pair_experiments_only_add(results, experiments, pair_set)
-        inputs = fingerprint(source.digests, basis.digest(), basis.layer, episodes)
+        inputs = fingerprint(source.digests, basis.digest(), basis.layer, episodes, *departures.values())
         scope = _with_earlier_runs(results, inputs, _Scope(subspaces, directions_of(flags)))
 
         jobs = {
-            name: ablation_jobs(source, subspace_of(basis, name), episodes, scope.directions)
+            name: ablation_jobs(source, subspace_of(basis, name), episodes, scope.directions, mode=mode)
             for name in (*scope.subspaces, NO_PATCH)
         }
         session.complete([Task(job, NeuronAblation.activity) for own in jobs.values() for job in own], may_use_gpu=True)
@@ -120,12 +126,14 @@ def _ablate(flags: Namespace, subspaces: list[str]) -> None:
         tables = {name: read_ablation(results, own) for name, own in jobs.items()}
         measured = {AblationKey(Role.MAIN, Role.MAIN, name): Costs.of(table) for name, table in tables.items()}
         ablations = Ablations(measured, episodes)
-        about = provenance(given.role, source, basis, given.pair.gaps, episodes, flags.min_gap)
+        among = episodes_of(flags)
+        about = provenance(given.role, source, basis, given.pair.gaps_on(among), episodes, flags.min_gap, among)
+        about |= departures
         contents = _contents(tables, ablations, about, basis_name)
         contents[Output(f"pca-basis/{basis.file_name(basis_name)}")] = basis.to_bytes()
         results.publish(f"command/{flags.command}", inputs, as_files(contents), asdict(scope))
 
-    _say_findings(given, basis, ablations, about, scope)
+    _say_findings(given, basis, ablations, about, scope, mode)
     if PARTITION in contents:
         say_verdicts(plain(contents[PARTITION]))
     say(f"Wrote {results.location}")

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
@@ -46,6 +47,28 @@ def _number(kind: type, low: float, high: float = math.inf, above: bool = False)
         return value
 
     return convert
+
+
+class _EpisodeSeeds(argparse.Action):
+    """Reads seeds and ranges of them, such as 2048-2175 7, as one list."""
+
+    _MOST = 2**16
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        seeds = list(getattr(namespace, self.dest) or [])
+        for part in " ".join(values).replace(",", " ").split():
+            found = re.fullmatch(r"([0-9]{1,10})(?:[-\u2013]([0-9]{1,10}))?", part)
+            run = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+            if not run:
+                raise argparse.ArgumentError(self, f"has {part!r}; allowed: seeds and ranges, such as 2048-2175")
+            if len(seeds) + len(run) > self._MOST:
+                raise argparse.ArgumentError(self, f"has too many episodes; allowed: at most {self._MOST:,}")
+            seeds += run
+        setattr(namespace, self.dest, seeds)
+
+
+def _episode_seeds(add: Callable[..., Any], flag: str, purpose: str) -> None:
+    add(flag, nargs="+", action=_EpisodeSeeds, metavar="SEEDS", help=f"episode seeds, such as 2048-2175, {purpose}")
 
 
 def _choice(*options: str, aliases: dict[str, str] | None = None) -> Mapping[str, Any]:
@@ -171,31 +194,75 @@ def _evaluation(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR")
 
 
-def _pair(parser: argparse.ArgumentParser, basis: bool = True, ranks: bool = True, ray: bool = False) -> None:
-    add = parser.add_argument
-    add("--pair", **_choice("cliff", "J1", "J2"), help="a bundled pair, in the bundled cliff pair's basis")
-    add("--protected", metavar="FILE", help="with --collapsed, your own pair, in its own basis")
-    add("--collapsed", metavar="FILE")
-    if basis:
-        add("--basis", metavar="NPZ", help="a basis under the key Q, or `own` for the pair's own")
-        add("--layer", metavar="NAME", help="such as net.3; default: the last hidden layer")
-    if ranks:
-        add("--seeds", type=_number(int, 1, 64), default=8, metavar="N", help="episodes to rank neurons on; default: 8")
-    add(
-        "--direction",
-        **_choice("both", "P_to_C", "C_to_P", aliases=_DIRECTIONS),
-        default="both",
-        help="P_to_C rescues the collapsed policy",
-    )
-    add(
+def _which_pair(parser: argparse.ArgumentParser, bundled: str) -> None:
+    parser.add_argument("--pair", **_choice("cliff", "J1", "J2"), help=f"a bundled pair, in {bundled}")
+    parser.add_argument("--protected", metavar="FILE", help="with --collapsed, your own pair, in its own basis")
+    parser.add_argument("--collapsed", metavar="FILE")
+
+
+def _layer(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--layer", metavar="NAME", help="such as net.3; default: the last hidden layer")
+
+
+def _slate_episodes(add: Callable[..., Any], purpose: str) -> None:
+    add("--seeds", type=_number(int, 1, 64), default=8, metavar="N", help=f"slate episodes {purpose}; default: 8")
+
+
+def _min_gap(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--min-gap",
         type=_number(float, 0),
         default=1.0,
         metavar="GAP",
         help="skip episodes with less; 0 is the published rule; default: 1",
     )
+
+
+def _pair(parser: argparse.ArgumentParser, basis: bool = True, ranks: bool = True, ray: bool = False) -> None:
+    add = parser.add_argument
+    _which_pair(parser, "the bundled cliff pair's basis")
+    if basis:
+        add("--basis", metavar="NPZ", help="a basis under the key Q, or `own` for the pair's own")
+        _layer(parser)
+    if ranks:
+        one_of = parser.add_mutually_exclusive_group().add_argument
+        _slate_episodes(one_of, "to rank neurons on")
+        _episode_seeds(one_of, "--episodes", "to rank neurons on instead")
+    else:
+        _episode_seeds(add, "--episodes", "in place of the slate; adds the gaps closed")
+    add(
+        "--mode",
+        **_choice("replay", "live"),
+        default="replay",
+        help="live shows the donor what the recipient sees; default: replay, as published",
+    )
+    add(
+        "--direction",
+        **_choice("both", "P_to_C", "C_to_P", aliases=_DIRECTIONS),
+        default="both",
+        help="P_to_C rescues the collapsed policy",
+    )
+    _min_gap(parser)
     add("--out", required=True, metavar="DIR")
     _hardware(parser, ray=ray)
+
+
+def _explain(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _which_pair(parser, "its own basis")
+    add("--policy", metavar="FILE", help="one policy alone: scrubbing, knock-outs and steering")
+    _layer(parser)
+    _episode_seeds(add, "--episodes", "to choose neurons and vectors on; default: 1024-1151")
+    _episode_seeds(add, "--test-episodes", "to report effects on; default: 2048-2175")
+    _slate_episodes(add, "to check attribution on")
+    _min_gap(parser)
+    add("--out", required=True, metavar="DIR")
+    _hardware(parser)
+
+
+def _sets(parser: argparse.ArgumentParser) -> None:
+    _pair(parser)
+    _episode_seeds(parser.add_argument, "--test-episodes", "to test the sets on; default: the rest of the slate")
 
 
 def _axis_t(parser: argparse.ArgumentParser) -> None:
@@ -206,7 +273,7 @@ def _axis_t(parser: argparse.ArgumentParser) -> None:
 
 
 def _transfer(parser: argparse.ArgumentParser) -> None:
-    _pair(parser)
+    _sets(parser)
     parser.add_argument(
         "--from",
         dest="source",
@@ -279,6 +346,12 @@ _COMMANDS = {
         _evaluation,
         "--policy oracle --out results/oracle",
     ),
+    "explain": Command(
+        "explaining.explain",
+        "Find what carries a collapse, in a pair or in one policy, and write a page.",
+        _explain,
+        "--pair cliff --out results/explained",
+    ),
     "zero-ablation": Command(
         "ablating.zero_ablation",
         "Patch five components and zero each neuron in turn.",
@@ -312,7 +385,7 @@ _COMMANDS = {
     "set-ablation": Command(
         "patching.set_ablation",
         "Zero a pair's top set at once, beside random sets.",
-        _pair,
+        _sets,
         "--pair cliff --out results/sets",
     ),
     "set-transfer": Command(

@@ -1,11 +1,12 @@
 """The pair, basis and directions that a command's flags name."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
-from mesa_ray.interpret.pair import Direction, Pair, check_roles
+from mesa_ray.interpret.pair import Direction, Pair, check_roles, choose_episodes, episode_seeds
 from mesa_ray.output import say
 from mesa_ray.pipeline.bundled_notice import summary_opening
 from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role
@@ -15,6 +16,7 @@ from mesa_ray.policy.files import load_policy
 from mesa_ray.store.formats import Json
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results
+from mesa_ray.worlds.seeds import SLATE
 
 # Where the original study's own commands leave its λ 0.95 and 0.97 policies.
 _FOLDER = "results/mesa/phase2-matched-capacity"
@@ -35,6 +37,21 @@ def _usual_file(hundredths: int) -> str:
 
 def directions_of(flags: Namespace) -> list[Direction]:
     return list(Direction) if flags.direction == "both" else [Direction(flags.direction)]
+
+
+def episodes_of(flags: Namespace) -> Sequence[int]:
+    """Those that `--episodes` names, or else the slate."""
+    return SLATE if flags.episodes is None else sorted(episode_seeds("--episodes", flags.episodes))
+
+
+def ranking_episodes(flags: Namespace, pairs: Sequence[Pair]) -> list[int]:
+    """The first `--seeds` of the slate, or all of `--episodes`, on which each of these pairs has the gap."""
+    if flags.episodes is None:
+        return choose_episodes({pair.name: pair.gaps for pair in pairs}, flags.seeds, flags.min_gap)
+    episodes = episodes_of(flags)
+    for pair in pairs:
+        episodes = pair.episodes(None, flags.min_gap, episodes)
+    return list(episodes)
 
 
 @dataclass(frozen=True)

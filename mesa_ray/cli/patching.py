@@ -8,14 +8,15 @@ import pandas as pd
 
 from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
-from mesa_ray.cli.pairs import GivenPair, directions_of
+from mesa_ray.cli.pairs import GivenPair, directions_of, episodes_of, ranking_episodes
 from mesa_ray.errors import UserError
 from mesa_ray.experiments.k_sweep import KSweep
 from mesa_ray.experiments.layer_patch import LayerPatch
-from mesa_ray.experiments.patch_success import success_summary
+from mesa_ray.experiments.patch_success import SHORT_NAMES, success_summary
 from mesa_ray.experiments.set_ablation import SetAblation, set_summary
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import Direction, check_comparable, choose_episodes
+from mesa_ray.interpret.pair import Direction, check_comparable, episode_seeds, episodes_with_gap
+from mesa_ray.interpret.patch import Mode
 from mesa_ray.output import say
 from mesa_ray.pipeline.bundled_notice import summary_contents
 from mesa_ray.pipeline.gpu_check import ready_for_patching
@@ -24,6 +25,7 @@ from mesa_ray.pipeline.machine import resolve_device
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import MAX_RANK, contrasting_episodes
 from mesa_ray.pipeline.worker import PairSource
+from mesa_ray.stats.gaps import closed_by_group
 from mesa_ray.store.formats import Json
 from mesa_ray.store.outputs import Document, Table, as_files
 from mesa_ray.store.results import fingerprint
@@ -32,6 +34,8 @@ from mesa_ray.study.terminal import show
 
 OWN = "own"
 TRANSFERRED = "transferred"
+
+_SETTINGS = ("min_gap", "seeds", "episodes", "test_episodes", "layer", "basis")
 
 
 def _device(flags: Namespace) -> str:
@@ -43,7 +47,8 @@ def _aspects(summary: Summary) -> Json:
     directions = list(Direction) if flags["direction"] == "both" else [flags["direction"]]
     return {
         **pair_aspects(summary),
-        **{f"--{name.replace('_', '-')}": flags.get(name) for name in ("min_gap", "seeds", "layer", "basis")},
+        **{f"--{name.replace('_', '-')}": flags.get(name) for name in _SETTINGS},
+        "--mode": flags.get("mode", Mode.REPLAY),
         "--from": flags.get("source"),
         **{f"--direction ({direction})": True for direction in directions},
         **{f"file for {flag}": digest for flag, digest in summary.get("files_sha256", {}).items()},
@@ -101,41 +106,64 @@ class _Command:
             plugins.run_pair_experiments(session, experiments, pair_set)
 
 
-def _by(columns: Sequence[str]) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    return lambda episodes: success_summary(episodes, columns)
+def _patched_episodes(flags: Namespace, given: GivenPair) -> list[int]:
+    """The gaps closed are over all of `--episodes`, whatever their own gaps."""
+    with_gap = given.pair.episodes(None, flags.min_gap, episodes_of(flags))
+    return with_gap if flags.episodes is None else list(episodes_of(flags))
+
+
+def _by(flags: Namespace, columns: Sequence[str]) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    def summarise(episodes: pd.DataFrame) -> pd.DataFrame:
+        gaps = (episodes.collapsed_old_basin_pref - episodes.protected_old_basin_pref).to_numpy()
+        with_gap = episodes_with_gap([gaps], flags.min_gap, episodes.seed.tolist())
+        summary = success_summary(episodes[episodes.seed.isin(with_gap)], columns)
+        if flags.episodes is None:
+            return summary
+        closed = closed_by_group(episodes.assign(direction=episodes.direction.map(SHORT_NAMES)), columns)
+        return summary.merge(closed.rename(columns={"n": "episodes"}))
+
+    return summarise
 
 
 def layer_patch(flags: Namespace) -> None:
     given = GivenPair.of(flags, _device(flags))
-    episodes = given.pair.episodes(None, flags.min_gap)
+    episodes = _patched_episodes(flags, given)
 
     def direction_job(sources: dict[str, PairSource], direction: Direction) -> Job:
-        return LayerPatch().direction_job(sources[OWN], direction, episodes)
+        return LayerPatch().direction_job(sources[OWN], direction, episodes, mode=Mode(flags.mode))
 
-    _Command(flags, {OWN: given}).run(direction_job, _by(["layer"]))
+    _Command(flags, {OWN: given}).run(direction_job, _by(flags, ["layer"]))
 
 
 def k_sweep(flags: Namespace) -> None:
     given = GivenPair.of(flags, _device(flags))
-    episodes = given.pair.episodes(None, flags.min_gap)
+    episodes = _patched_episodes(flags, given)
     _, basis = given.basis(flags, MAX_RANK)
 
     def direction_job(sources: dict[str, PairSource], direction: Direction) -> Job:
-        return KSweep().direction_job(sources[OWN], direction, episodes, basis)
+        return KSweep().direction_job(sources[OWN], direction, episodes, basis, mode=Mode(flags.mode))
 
-    _Command(flags, {OWN: given}, basis).run(direction_job, _by(["subspace", "k"]))
+    _Command(flags, {OWN: given}, basis).run(direction_job, _by(flags, ["subspace", "k"]))
 
 
 def _ablate_sets(flags: Namespace, pairs: dict[str, GivenPair]) -> None:
-    gaps = {given.pair.name: given.pair.gaps for given in pairs.values()}
-    ranked_on = choose_episodes(gaps, flags.seeds, flags.min_gap)
-    tested_on = contrasting_episodes(pairs[OWN].pair.gaps, flags.min_gap) or ranked_on
+    own = pairs[OWN].pair
+    ranked_on = ranking_episodes(flags, [given.pair for given in pairs.values()])
+    tested_on = contrasting_episodes(own.gaps, flags.min_gap) or ranked_on
+    if flags.test_episodes is not None:
+        tested_on = own.episodes(None, flags.min_gap or 1.0, episode_seeds("--test-episodes", flags.test_episodes))
     lender = pairs[TRANSFERRED].pair if TRANSFERRED in pairs else None
     _, basis = pairs[OWN].basis(flags, lender=lender)
 
     def direction_job(sources: dict[str, PairSource], direction: Direction) -> Job:
         return SetAblation().direction_job(
-            sources[OWN], direction, basis, ranked_in=sources, ranked_on=ranked_on, tested_on=tested_on
+            sources[OWN],
+            direction,
+            basis,
+            ranked_in=sources,
+            ranked_on=ranked_on,
+            tested_on=tested_on,
+            mode=Mode(flags.mode),
         )
 
     _Command(flags, pairs, basis).run(direction_job, set_summary, pair_column=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from mesa_ray import arguments
 from mesa_ray.errors import UserError
+from mesa_ray.worlds.world import State
 
 
 class Step(NamedTuple):
@@ -23,6 +24,7 @@ class Step(NamedTuple):
     number: int  # from 0
     episodes: Tensor  # [E]: which episode each row is
     observation: Tensor  # [observation_size, E]: what the policy was shown
+    state: State = None  # the world's, with the batch axes [P, E]
 
 
 class LayerEdit(ABC):

@@ -14,9 +14,7 @@ from mesa_ray.evaluation.edits import Edits, as_edits
 from mesa_ray.evaluation.runner import ACTION, OBSERVATION, Episodes, Trace, run_episodes
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import Policy, PolicyStack
-from mesa_ray.worlds.seeds import SLATE
-
-MAX_SEED = 2**32 - 1
+from mesa_ray.worlds.seeds import MAX_EPISODE_SEED, SLATE
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +53,7 @@ def rollout(
     """Plays the policy, edited, on each episode seed; by default, on the slate."""
     wants_grad = torch.is_grad_enabled()  # read first, because leaving inference mode turns gradients on
     with standard_modes(), torch.set_grad_enabled(wants_grad):
-        seeds = SLATE if seeds is None else arguments.whole_numbers("seeds", seeds, 0, MAX_SEED)
+        seeds = SLATE if seeds is None else arguments.whole_numbers("seeds", seeds, 0, MAX_EPISODE_SEED)
         recorded = _recorded(policy, record)
         episodes = Episodes.of_seeds(policy.world, seeds)
         outcome = run_episodes(PolicyStack.of([policy]), episodes, as_edits(edits), list(recorded.values()))

@@ -109,7 +109,7 @@ def run_episodes(
             for index, layer in enumerate(policies.layers[:-1]):
                 hidden = hidden_layer(hidden, layer)
                 if edits_by_layer[index]:
-                    hidden = _edited(hidden, edits_by_layer[index], step, batch.numbers, observation)
+                    hidden = _edited(hidden, edits_by_layer[index], step, batch, observation)
                 recorder.add_layer(index, hidden, step, batch.rows)
             action = _off_zero(policies.action(hidden))
         moved, applied = world.step(disturbance.intervene(state, step, batch.rows), action)
@@ -150,13 +150,13 @@ def _by_layer(edits: Sequence[LayerEdit], policies: PolicyStack | None) -> list[
     return by_layer
 
 
-def _edited(hidden: Tensor, edits: list[LayerEdit], number: int, episodes: Tensor, observation: Tensor) -> Tensor:
+def _edited(hidden: Tensor, edits: list[LayerEdit], number: int, batch: "_Batch", observation: Tensor) -> Tensor:
     """Applies a layer's edits, in order, to each policy's own part of [P, E, W]."""
     in_place = not torch.is_grad_enabled()
     by_policy = []
     for policy in range(hidden.shape[0]):
         activations = hidden.select(0, policy)
-        step = Step(number, episodes, observation.select(1, policy))
+        step = Step(number, batch.numbers, observation.select(1, policy), batch.state)
         for edit in edits:
             if in_place:
                 edit.overwrite(activations, step)

@@ -3,9 +3,14 @@
 Its order is that of the report.
 """
 
+from mesa_ray.experiments.attribution.experiment import Attribution
 from mesa_ray.experiments.clean_control import CleanControl
 from mesa_ray.experiments.comparisons import Comparisons
 from mesa_ray.experiments.curricula import Curricula
+from mesa_ray.experiments.explain.faithfulness import Faithfulness
+from mesa_ray.experiments.explain.live_patch import LivePatch
+from mesa_ray.experiments.explain.opening import Explanation
+from mesa_ray.experiments.explain.without_donor import WithoutDonor
 from mesa_ray.experiments.interventions import Interventions
 from mesa_ray.experiments.k_sweep import KSweep
 from mesa_ray.experiments.layer_patch import LayerPatch
@@ -38,6 +43,10 @@ EXPERIMENTS: tuple[Experiment, ...] = (
     Probes(),
     Interventions(),
     Zoo(),
+    Explanation(),
+    LivePatch(),
+    Faithfulness(),
+    WithoutDonor(),
     Opening(),
     Trajectories(),
     PairPredictions(),
@@ -47,7 +56,8 @@ EXPERIMENTS: tuple[Experiment, ...] = (
     NeuronAblation(),
     AxisU(),
     SetAblation(),
+    AllPredictions(),
+    Attribution(),
     Replication(),
     Crossover(),
-    AllPredictions(),
 )

@@ -19,7 +19,9 @@ from mesa_ray.experiments.patch_success import (
 )
 from mesa_ray.interpret.basis import COMPONENTS, Basis
 from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.interpret.patch import run_patched
+from mesa_ray.interpret.patch import Mode, run_patched
+from mesa_ray.interpret.playing import Ends
+from mesa_ray.interpret.tables import score_columns
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Role
@@ -42,24 +44,35 @@ RANDOM_SUBSPACES = 8
 BY_RANK = Table(f"{CONTROLS}/k-sweep", ("pair", "subspace", "k", *SUCCESS_COLUMNS), row="pair, subspace and direction")
 
 
-def patch_each_rank(pair: Pair, direction: Direction, episodes: Sequence[int], basis: Basis) -> pd.DataFrame:
+def random_subspaces(basis: Basis) -> list[Basis]:
+    """In that basis's layer, and of rank five."""
+    generator = np.random.default_rng(0)
+    shape = (len(basis.Q), min(COMPONENTS, basis.rank))
+    columns = [np.linalg.qr(generator.normal(size=shape))[0] for _ in range(RANDOM_SUBSPACES)]
+    return [Basis(own.astype(np.float32), basis.layer) for own in columns]
+
+
+def patch_each_rank(
+    pair: Pair, direction: Direction, episodes: Sequence[int], basis: Basis, mode: Mode = Mode.REPLAY
+) -> pd.DataFrame:
     """The first K components for growing K; each of the first five alone; and random subspaces of rank five."""
     rank = min(COMPONENTS, basis.rank)
-    generator = np.random.default_rng(0)
-    random = [np.linalg.qr(generator.normal(size=(len(basis.Q), rank)))[0] for _ in range(RANDOM_SUBSPACES)]
     patches = [
         *(("first_k", k, basis.first(k)) for k in RANKS if k <= basis.rank),
         *(("single_pc", pc, basis.pcs(pc)) for pc in range(1, rank + 1)),
-        *(("random", rank, Basis(columns.astype(np.float32), basis.layer)) for columns in random),
+        *(("random", rank, subspace) for subspace in random_subspaces(basis)),
     ]
     kinds, numbers, subspaces = zip(*patches)
+    patched = run_patched(pair, direction, episodes, subspaces, mode=mode)
+    unedited = Ends.joined([pair.unedited(episodes)] * len(patches))
     return pd.DataFrame(
         {
             "subspace": np.repeat(kinds, len(episodes)),
             "k": np.repeat(numbers, len(episodes)),
             "seed": np.tile(episodes, len(patches)),
             "direction": direction.long_name,
-            "patch_success": run_patched(pair, direction, episodes, subspaces).success.ravel(),
+            "patch_success": patched.success.ravel(),
+            **score_columns(unedited, patched.ends.reshaped(-1)),
         }
     )
 
@@ -116,9 +129,15 @@ class KSweep(PairExperiment):
     plots = (PLOT,)
 
     def direction_job(
-        self, pair: PairSource, direction: Direction, episodes: list[int], basis: Basis, named_by: Sequence[object] = ()
+        self,
+        pair: PairSource,
+        direction: Direction,
+        episodes: list[int],
+        basis: Basis,
+        named_by: Sequence[object] = (),
+        mode: Mode = Mode.REPLAY,
     ) -> Job:
-        return self.job(patch_each_rank, pair, direction, episodes, basis, named_by=named_by)
+        return self.job(patch_each_rank, pair, direction, episodes, basis, mode, named_by=named_by)
 
     def _pair_jobs(self, pairs: Pairs, role: Role) -> list[Job]:
         episodes = pairs.episodes_with_gap(role)

@@ -15,6 +15,7 @@ from mesa_ray.experiments.patch_success import (
     success_summary,
 )
 from mesa_ray.interpret.pair import Direction
+from mesa_ray.interpret.patch import Mode
 from mesa_ray.interpret.tables import patch_each_layer
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
@@ -58,9 +59,14 @@ class LayerPatch(PairExperiment):
     plots = (PLOT,)
 
     def direction_job(
-        self, pair: PairSource, direction: Direction, episodes: list[int], named_by: Sequence[object] = ()
+        self,
+        pair: PairSource,
+        direction: Direction,
+        episodes: list[int],
+        named_by: Sequence[object] = (),
+        mode: Mode = Mode.REPLAY,
     ) -> Job:
-        return self.job(patch_each_layer, pair, direction, episodes, named_by=named_by)
+        return self.job(patch_each_layer, pair, direction, episodes, mode, named_by=named_by)
 
     def _pair_jobs(self, pairs: Pairs, role: Role) -> list[Job]:
         episodes = pairs.episodes_with_gap(role)

@@ -13,6 +13,7 @@ from mesa_ray.experiments.neuron_ablation.jobs import AblationJob, ablation_jobs
 from mesa_ray.experiments.patch_success import SHORT_NAMES, read_by_pair
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.interpret.patch import Mode
 from mesa_ray.interpret.tables import RANDOM, RANDOM_SETS, set_ablation
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
@@ -43,7 +44,12 @@ BY_SET = Table(
 
 
 def ablate_top_sets(
-    pair: Pair, direction: Direction, basis: Basis, ablations: Mapping[str, list[pd.DataFrame]], episodes: list[int]
+    pair: Pair,
+    direction: Direction,
+    basis: Basis,
+    ablations: Mapping[str, list[pd.DataFrame]],
+    episodes: list[int],
+    mode: Mode,
 ) -> pd.DataFrame:
     """Ablates each ablation's top set, on other episodes than those that chose it and would flatter it."""
     sets = {}
@@ -54,7 +60,7 @@ def ablate_top_sets(
         used.update(costs.seeds)
     held_out = [seed for seed in episodes if seed not in used]
     can_hold_out = len(held_out) >= MIN_HELD_OUT
-    table = set_ablation(pair, direction, held_out if can_hold_out else episodes, basis, sets)
+    table = set_ablation(pair, direction, held_out if can_hold_out else episodes, basis, sets, mode)
     return table.assign(held_out=can_hold_out)
 
 
@@ -192,10 +198,13 @@ class SetAblation(PairExperiment):
         ranked_on: list[int],
         tested_on: list[int],
         named_by: Sequence[object] = (),
+        mode: Mode = Mode.REPLAY,
     ) -> Job:
         """`ranked_in` names the pairs whose top sets are zeroed in this one. The other two are episodes."""
-        ablations = {name: ablation_jobs(source, basis, ranked_on, [direction]) for name, source in ranked_in.items()}
-        return self.job(ablate_top_sets, pair, direction, basis, ablations, tested_on, named_by=named_by)
+        ablations = {
+            name: ablation_jobs(source, basis, ranked_on, [direction], mode=mode) for name, source in ranked_in.items()
+        }
+        return self.job(ablate_top_sets, pair, direction, basis, ablations, tested_on, mode, named_by=named_by)
 
     def _pair_jobs(self, pairs: Pairs, role: Role) -> list[Job]:
         return [

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, Pair
-from mesa_ray.interpret.patch import patched_paths, slate_index
+from mesa_ray.interpret.patch import patched_paths
 from mesa_ray.pipeline.experiment import PairExperiment
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Role
@@ -21,6 +21,7 @@ from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import CONTROLS
 from mesa_ray.store.outputs import Contents, Table, rows_with
 from mesa_ray.worlds.optional import offered
+from mesa_ray.worlds.seeds import slate_index
 from mesa_ray.worlds.shadow_field.rules import FIELD_WIDTH, WALL
 
 if TYPE_CHECKING:

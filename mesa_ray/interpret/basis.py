@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 
 from mesa_ray import arguments
 from mesa_ray.errors import UserError
-from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair, check_pair, common_start, hidden_weights
+from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair, check_pair, common_start, episode_seeds, hidden_weights
 from mesa_ray.numerics import standard_modes
 from mesa_ray.store.inputs import check_unpacked_size
 from mesa_ray.worlds.default import DEFAULT_WORLD
@@ -19,6 +20,7 @@ from mesa_ray.worlds.world import World
 
 COMPONENTS = 5
 MAX_BASIS_BYTES = 2**28
+MAX_BASIS_EPISODES = 512  # All of their activations are held at once.
 _WEIGHTS_KEPT = 4096
 
 
@@ -40,16 +42,20 @@ class Basis:
 
     @classmethod
     @standard_modes()
-    def of(cls, pair: Pair, layer: str | None = None, components: int = COMPONENTS) -> "Basis":
-        """Finds the principal components of collapsed minus protected, over the slate steps that both play."""
+    def of(
+        cls, pair: Pair, layer: str | None = None, components: int = COMPONENTS, seeds: Sequence[int] = SLATE
+    ) -> "Basis":
+        """Finds the principal components of collapsed minus protected, over the steps that both play."""
         from sklearn.decomposition import PCA
         from threadpoolctl import threadpool_limits
 
         check_pair(pair)
         index = pair.protected.layer_index(layer)
         components = arguments.whole_number("components", components, 1, pair.protected.widths[index])
-        hidden = pair.slate.traces[index]
-        both_play = pair.slate.played.all(1)
+        seeds = episode_seeds("seeds", seeds, most=MAX_BASIS_EPISODES)
+        outcome = pair.slate if tuple(seeds) == SLATE else pair.side_by_side(seeds, [index])
+        hidden = outcome.traces[index]
+        both_play = outcome.played.all(1)
         rows = (hidden[:, COLLAPSED] - hidden[:, PROTECTED])[both_play].double().cpu().numpy()
         # A policy paired with itself has no variance to share out. And sums must not depend on the number of cores.
         with np.errstate(invalid="ignore"), threadpool_limits(1):

@@ -1,7 +1,8 @@
 """A protected and a collapsed policy that may be compared neuron by neuron."""
 
 import re
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Mapping, Sequence, Sized
 from enum import StrEnum
 from functools import cached_property
 from numbers import Real
@@ -13,17 +14,23 @@ from torch import Tensor
 
 from mesa_ray import arguments
 from mesa_ray.errors import UserError, first_line
-from mesa_ray.evaluation.runner import STATE, Episodes, Outcome, run_episodes
+from mesa_ray.evaluation.runner import STATE, Episodes, Outcome, Trace, run_episodes
+from mesa_ray.interpret.playing import Ends, play_variants
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import Policy, PolicyStack
-from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.world import State, World
+from mesa_ray.worlds.seeds import CHOOSING_SEEDS, MAX_EPISODE_SEED, SLATE, TESTING_SEEDS, on_slate, slate_index
+from mesa_ray.worlds.world import World
 
 PROTECTED = 0
 COLLAPSED = 1
 MIN_WEIGHT_CORRELATION = 0.5
 MIN_MEAN_GAP = 0.1
 NO_GAP = 1e-9  # under this, an episode's patch success is missing
+MAX_EPISODES = 2**16
+MIN_EPISODES = 32  # for an interval over episodes
+FRESH_EPISODES = 128  # to choose on, and as many to test on
+MAX_FRESH_EPISODES = len(TESTING_SEEDS)
+_SETS_OF_EPISODES_KEPT = 8
 
 
 class Direction(StrEnum):
@@ -127,6 +134,7 @@ class Pair:
         self.protected = protected
         self.collapsed = collapsed
         self.device = device
+        self._unedited: dict[tuple[int, ...], Ends] = {}
         try:
             self.stacks = [PolicyStack.of([policy], device) for policy in (protected, collapsed)]
         except (RuntimeError, AssertionError) as error:  # The second is from a torch that was built without CUDA.
@@ -136,44 +144,94 @@ class Pair:
     def world(self) -> World:
         return self.protected.world
 
-    @cached_property
     @standard_modes()
     @torch.no_grad()
-    def slate(self) -> Outcome:
-        """Both policies on the slate, unedited, with their states and every hidden layer recorded."""
+    def side_by_side(self, seeds: Sequence[int], record: Sequence[Trace]) -> Outcome:
+        """Plays both policies, unedited, in one batch."""
         both = PolicyStack.of([self.protected, self.collapsed], self.device)
-        layers = range(len(both.widths))
-        return run_episodes(both, Episodes.of_seeds(self.world, SLATE, self.device), record=[STATE, *layers])
+        return run_episodes(both, Episodes.of_seeds(self.world, seeds, self.device), record=record)
+
+    @cached_property
+    def slate(self) -> Outcome:
+        """Both policies on the slate, with their states and every hidden layer recorded."""
+        return self.side_by_side(SLATE, [STATE, *range(len(self.protected.widths))])
 
     @cached_property
     def prefs(self) -> np.ndarray:
         """[protected or collapsed, slate episode]"""
-        return self.preference(self.slate.end)
+        return Ends.of(self.slate).pref
 
     @property
     def gaps(self) -> np.ndarray:
         """How much higher the collapsed policy's pref is, on each slate episode."""
         return self.prefs[COLLAPSED] - self.prefs[PROTECTED]
 
-    def preference(self, state: State) -> np.ndarray:
-        """Scores states of the pair's world, as the tables hold the score."""
-        return self.world.preference(state).double().cpu().numpy()
+    @standard_modes()
+    def unedited(self, seeds: Sequence[int]) -> Ends:
+        """Scores both policies on any episodes, as [protected or collapsed, episode]."""
+        if on_slate(seeds):
+            return Ends.of(self.slate).at(np.s_[:, slate_index(seeds)])
+        key = tuple(seeds)
+        if key not in self._unedited:
+            if len(self._unedited) == _SETS_OF_EPISODES_KEPT:
+                del self._unedited[next(iter(self._unedited))]
+            self._unedited[key] = Ends.joined([play_variants(stack, self.world, seeds) for stack in self.stacks], 0)
+        return self._unedited[key]
 
-    def activations(self, policy: int, layer: int, episodes: np.ndarray) -> Tensor:
-        """Gives a layer on those slate episodes, as [T, episodes, W]. An episode's last value is held to the end."""
-        index = torch.as_tensor(episodes, device=self.device)
-        last_step = self.slate.steps[policy, index] - 1
+    def gaps_on(self, seeds: Sequence[int]) -> np.ndarray:
+        """How much higher the collapsed policy's pref is, on each of these episodes."""
+        prefs = self.unedited(seeds).pref
+        return prefs[COLLAPSED] - prefs[PROTECTED]
+
+    @torch.no_grad()
+    def activations(self, policy: int, layer: int, seeds: Sequence[int]) -> Tensor:
+        """Gives a layer on those episodes, as [T, episodes, W]. An episode's last value is held to the end."""
+        if on_slate(seeds):
+            outcome = self.slate
+            index = torch.as_tensor(slate_index(seeds), device=self.device)
+        else:
+            episodes = Episodes.of_seeds(self.world, seeds, self.device)
+            outcome = run_episodes(self.stacks[policy], episodes, record=[layer])
+            index = episodes.numbers
+            policy = 0  # It played alone.
+        last_step = outcome.steps[policy, index] - 1
         steps = torch.arange(self.world.horizon, device=self.device)[:, None].minimum(last_step)
-        return self.slate.traces[layer][steps, policy, index]
+        return outcome.traces[layer][steps, policy, index]
 
-    def episodes(self, count: int | None = 8, min_gap: float = 1.0) -> list[int]:
-        """Picks the first `count` episode seeds with that gap, or with None all of them."""
+    def episodes(self, count: int | None = 8, min_gap: float = 1.0, among: Sequence[int] = SLATE) -> list[int]:
+        """Picks the first `count` of those episode seeds that have that gap, or with None all that do."""
+        among = episode_seeds("among", among)
         if count is not None:
-            count = arguments.whole_number("count", count, 1, len(SLATE))
+            count = arguments.whole_number("count", count, 1, len(among))
         is_number = isinstance(min_gap, Real) and not isinstance(min_gap, bool)
         if not (is_number and min_gap >= 0):
             raise arguments.refusal("min_gap", min_gap, "a number from 0 up")
-        return choose_episodes({self.name: self.gaps}, count, min_gap)
+        check_roles(self.name, self.gaps)
+        return _first_with_gap({self.name: self.gaps_on(among)}, count, min_gap, among)
+
+
+def episode_seeds(name: str, seeds: Any, fewest: int = 1, most: int = MAX_EPISODES) -> list[int]:
+    """Reads any episode seeds, each once."""
+    is_one_number = getattr(seeds, "ndim", None) == 0
+    if isinstance(seeds, Sized) and not is_one_number and len(seeds) > most:
+        raise UserError(f"{name} has {len(seeds):,} episodes; allowed: at most {most:,}")
+    chosen = arguments.distinct_numbers(name, seeds, 0, MAX_EPISODE_SEED)
+    if len(chosen) < fewest:
+        raise UserError(f"{name} has {len(chosen)} episodes; allowed: at least {fewest}")
+    return chosen
+
+
+def choosing_and_testing(choosing: Any, testing: Any, names: tuple[str, str]) -> tuple[list[int], list[int]]:
+    """Reads the episodes that choose neurons and vectors, and the others that test them. None is the usual set."""
+    if choosing is None:
+        choosing = CHOOSING_SEEDS[:FRESH_EPISODES]
+    if testing is None:
+        testing = TESTING_SEEDS[:FRESH_EPISODES]
+    choosing = episode_seeds(names[0], choosing, MIN_EPISODES, MAX_FRESH_EPISODES)
+    testing = episode_seeds(names[1], testing, MIN_EPISODES, MAX_FRESH_EPISODES)
+    if shared := set(choosing) & set(testing):
+        raise UserError(f"{' and '.join(names)} share the episode {min(shared)}; allowed: two sets with none in common")
+    return choosing, testing
 
 
 def check_pair(pair: Any) -> None:
@@ -182,9 +240,9 @@ def check_pair(pair: Any) -> None:
         raise arguments.refusal("pair", pair, "an api.Pair")
 
 
-def episodes_with_gap(gaps: Sequence[np.ndarray], min_gap: float) -> list[int]:
+def episodes_with_gap(gaps: Sequence[np.ndarray], min_gap: float, among: Sequence[int] = SLATE) -> list[int]:
     """Lists the episode seeds on which every pair has the gap. A `min_gap` of 0, the published rule, takes all."""
-    return [seed for seed, gap in zip(SLATE, np.min(gaps, 0)) if min_gap == 0 or gap >= min_gap]
+    return [seed for seed, gap in zip(among, np.min(gaps, 0)) if min_gap == 0 or gap >= min_gap]
 
 
 def check_roles(name: str, gaps: np.ndarray) -> None:
@@ -202,25 +260,34 @@ def check_roles(name: str, gaps: np.ndarray) -> None:
 
 
 def check_some_gap(name: str, gaps: np.ndarray, seeds: Sequence[int]) -> None:
-    """Refuses episodes on all of which the two policies end alike."""
-    if (abs(gaps[np.isin(SLATE, seeds)]) < NO_GAP).all():
-        raise UserError(f"{name}: too little contrast to explain: they end alike on the episodes {list(seeds)}")
+    """Refuses episodes on all of which the two policies end alike. There is a gap for each seed."""
+    if (abs(gaps) < NO_GAP).all():
+        raise UserError(
+            f"{name}: too little contrast to explain: they end alike on the episodes {reprlib.repr(list(seeds))}"
+        )
 
 
 def choose_episodes(gaps: Mapping[str, np.ndarray], count: int | None, min_gap: float) -> list[int]:
     """Picks the first `count` episode seeds on which every named pair has the gap, or with None all of them."""
     for name, own in gaps.items():
         check_roles(name, own)
-    passing = episodes_with_gap(list(gaps.values()), min_gap)
+    return _first_with_gap(gaps, count, min_gap, SLATE)
+
+
+def _first_with_gap(
+    gaps: Mapping[str, np.ndarray], count: int | None, min_gap: float, among: Sequence[int]
+) -> list[int]:
+    passing = episodes_with_gap(list(gaps.values()), min_gap, among)
     needed = count or 1
     if len(passing) < needed:
         shared_gaps = np.min(list(gaps.values()), 0)
         largest = sorted(shared_gaps, reverse=True)[: max(needed, 8)]
+        which = "slate" if on_slate(among) else "given"
         raise UserError(
-            f"{'; '.join(gaps)}: too little contrast to explain: {len(passing)} of the {len(SLATE)} slate episodes "
+            f"{'; '.join(gaps)}: too little contrast to explain: {len(passing)} of the {len(among)} {which} episodes "
             f"have a gap of {min_gap:g} or more, and {needed} are needed (largest gaps: "
             f"{', '.join(f'{gap:.2f}' for gap in largest)})"
         )
     for name, own in gaps.items():
-        check_some_gap(name, own, passing[:count])
+        check_some_gap(name, own[np.isin(among, passing[:count])], passing[:count])
     return passing[:count]

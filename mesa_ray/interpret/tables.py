@@ -7,23 +7,31 @@ import pandas as pd
 
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.edits import NO_NEURON
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, Pair
-from mesa_ray.interpret.patch import NO_NEURON, run_patched, slate_index
+from mesa_ray.interpret.patch import Mode, run_patched
+from mesa_ray.interpret.playing import Ends
 
+SCORES = ("old_basin_pref", "terminal_alignment")
 RANDOM_SETS = 64
 RANDOM = "random"  # what the random sets are called
 
 
 def ablation_tables(
-    pair: Pair, direction: str, seeds: Sequence[int], subspaces: Sequence[Basis], fill: str = "zero"
+    pair: Pair,
+    direction: str,
+    seeds: Sequence[int],
+    subspaces: Sequence[Basis],
+    fill: str = "zero",
+    mode: Mode = Mode.REPLAY,
 ) -> list[pd.DataFrame]:
     """Gives a table for each subspace, of the patch with each neuron ablated in turn."""
     width = len(subspaces[0].Q)
     neuron_sets = np.array([NO_NEURON, *range(width)])[:, None]
-    patched = run_patched(pair, direction, seeds, subspaces, neuron_sets, fill)
-    prefs = pair.prefs[:, slate_index(seeds)].repeat(width, 1)
+    patched = run_patched(pair, direction, seeds, subspaces, neuron_sets, fill, mode)
+    prefs = pair.unedited(seeds).pref.repeat(width, 1)
     tables = []
-    for pref, success in zip(patched.pref, patched.success):
+    for pref, success in zip(patched.ends.pref, patched.success):
         baseline = success[0].repeat(width)
         ablated = success[1:].T.ravel()
         columns = {
@@ -41,33 +49,47 @@ def ablation_tables(
     return tables
 
 
-def patch_table(pair: Pair, direction: str, seeds: Sequence[int], basis: Basis) -> pd.DataFrame:
+def score_columns(unedited: Ends, patched: Ends) -> dict[str, np.ndarray]:
+    """Both scores of all three runs of each episode."""
+    columns = {}
+    for score, before, after in zip(SCORES, unedited, patched):
+        columns[f"protected_{score}"] = before[PROTECTED]
+        columns[f"collapsed_{score}"] = before[COLLAPSED]
+        columns[f"patched_{score}"] = after
+    return columns
+
+
+def patch_table(
+    pair: Pair, direction: str, seeds: Sequence[int], basis: Basis, mode: Mode = Mode.REPLAY
+) -> pd.DataFrame:
     """Patches one subspace."""
-    patched = run_patched(pair, direction, seeds, [basis])
-    prefs = pair.prefs[:, slate_index(seeds)]
+    patched = run_patched(pair, direction, seeds, [basis], mode=mode)
     return pd.DataFrame(
         {
             "seed": seeds,
             "direction": Direction(direction).long_name,
             "patch_success": patched.success[0, 0],
-            "protected_old_basin_pref": prefs[PROTECTED],
-            "collapsed_old_basin_pref": prefs[COLLAPSED],
-            "patched_old_basin_pref": patched.pref[0, 0],
+            **score_columns(pair.unedited(seeds), patched.ends.at((0, 0))),
         }
     )
 
 
-def patch_each_layer(pair: Pair, direction: str, seeds: Sequence[int]) -> pd.DataFrame:
+def patch_each_layer(pair: Pair, direction: str, seeds: Sequence[int], mode: Mode = Mode.REPLAY) -> pd.DataFrame:
     """Patches the whole of each hidden layer in turn."""
     tables = []
     for name, width in zip(pair.protected.layer_names, pair.protected.widths):
         whole = Basis(np.eye(width, dtype=np.float32), name)
-        tables.append(patch_table(pair, direction, seeds, whole).assign(layer=name))
+        tables.append(patch_table(pair, direction, seeds, whole, mode).assign(layer=name))
     return pd.concat(tables)
 
 
 def set_ablation(
-    pair: Pair, direction: str, seeds: Sequence[int], basis: Basis, sets: Mapping[str, Sequence[int]]
+    pair: Pair,
+    direction: str,
+    seeds: Sequence[int],
+    basis: Basis,
+    sets: Mapping[str, Sequence[int]],
+    mode: Mode = Mode.REPLAY,
 ) -> pd.DataFrame:
     """Patches with a whole set of neurons zeroed at once: each named set, and random ones of that size."""
     width = len(basis.Q)
@@ -80,7 +102,7 @@ def set_ablation(
     generator = np.random.default_rng(0)
     random = [generator.choice(width, size, replace=False) for _ in range(RANDOM_SETS)]
     neuron_sets = np.array([[NO_NEURON] * size, *named, *random])
-    success = run_patched(pair, direction, seeds, [basis], neuron_sets).success[0]
+    success = run_patched(pair, direction, seeds, [basis], neuron_sets, mode=mode).success[0]
     names = list(sets) + [RANDOM] * RANDOM_SETS
     draws = [0] * len(sets) + list(range(RANDOM_SETS))
     return pd.DataFrame(

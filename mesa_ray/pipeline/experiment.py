@@ -135,14 +135,22 @@ class PairSize:
     episodes: int
     controls: str
     is_main: bool = True
+    is_replicate: bool = False
+    fresh_episodes: int = 0
 
     episodes_with_gap = 55  # a typical number, of the slate's 64
+
+    @property
+    def explained_episodes(self) -> int:
+        """Only a set's main pair is explained."""
+        return self.fresh_episodes if self.is_main else 0
 
 
 @dataclass(frozen=True)
 class Work:
     episodes: int = 0  # to run
     rows: int = 0  # to store
+    core_seconds: float = 0  # of work that does not grow with the width
 
 
 class PairExperiment(Experiment[Pairs]):

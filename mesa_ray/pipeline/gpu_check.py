@@ -8,8 +8,9 @@ import torch
 
 from mesa_ray.errors import UserError, first_line
 from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.edits import NO_NEURON
 from mesa_ray.interpret.pair import Direction, Pair
-from mesa_ray.interpret.patch import NO_NEURON, run_patched
+from mesa_ray.interpret.patch import run_patched
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.training.acceleration import Acceleration

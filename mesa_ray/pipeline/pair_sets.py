@@ -1,15 +1,38 @@
 """A pair set: a main pair, perhaps with J1 and J2, and how its experiments choose their episodes and their layer."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
+from mesa_ray.interpret.pair import FRESH_EPISODES
 from mesa_ray.pipeline.shards import shard_file
 from mesa_ray.pipeline.worker import PairSource, PolicySource
 from mesa_ray.store import names
 from mesa_ray.store.formats import Json
 from mesa_ray.store.versions import job_versions
+from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS
 
 HEADLINE = "headline"  # the name of the pair set that is no replicate
+
+Spans = tuple[tuple[int, int], ...]  # episode seeds, as the first and the last of each run of them
+
+
+def spans(seeds: Iterable[int]) -> Spans:
+    runs: list[tuple[int, int]] = []
+    for seed in seeds:
+        if runs and seed == runs[-1][1] + 1:
+            runs[-1] = (runs[-1][0], seed)
+        else:
+            runs.append((seed, seed))
+    return tuple(runs)
+
+
+def seeds_in(runs: Spans) -> list[int]:
+    return [seed for first, last in runs for seed in range(first, last + 1)]
+
+
+_USUAL_CHOOSING = spans(CHOOSING_SEEDS[:FRESH_EPISODES])
+_USUAL_TESTING = spans(TESTING_SEEDS[:FRESH_EPISODES])
 
 
 class Role(StrEnum):
@@ -48,6 +71,9 @@ class PairSet:
     layer: str | None = None
     controls: str = "main"
     replicate: Replicate | None = None
+    # The fresh episodes of the explaining experiments, which do not run without any.
+    choose_on: Spans = _USUAL_CHOOSING
+    test_on: Spans = _USUAL_TESTING
 
     @classmethod
     def from_json(cls, stored: Json) -> "PairSet":
@@ -63,11 +89,17 @@ class PairSet:
             layer=stored["layer"],
             controls=stored["controls"],
             replicate=Replicate(**stored["replicate"]) if stored["replicate"] else None,
+            choose_on=tuple(map(tuple, stored.get("choose_on", cls.choose_on))),
+            test_on=tuple(map(tuple, stored.get("test_on", cls.test_on))),
         )
 
     def to_json(self) -> Json:
         stored = asdict(self)
         return stored | {"replicate": stored["replicate"] or {}}
+
+    @property
+    def main(self) -> PairSource:
+        return self.pairs[Role.MAIN]
 
     @property
     def name(self) -> str:

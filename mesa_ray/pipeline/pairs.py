@@ -13,7 +13,7 @@ from mesa_ray.interpret.basis import COMPONENTS, Basis
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, choose_episodes, episodes_with_gap
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
 from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role
+from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role, seeds_in
 from mesa_ray.pipeline.shards import missing_shards
 from mesa_ray.pipeline.subject import Subject
 from mesa_ray.pipeline.worker import PairSource, Worker
@@ -88,7 +88,7 @@ class Pairs(Subject):
 
     @property
     def main(self) -> PairSource:
-        return self.sources[Role.MAIN]
+        return self.pair_set.main
 
     @property
     def is_headline(self) -> bool:
@@ -111,6 +111,20 @@ class Pairs(Subject):
     @property
     def layer(self) -> str:
         return str(self.basis.layer)
+
+    @property
+    def layer_names(self) -> list[str]:
+        return list(self._correlations[Role.MAIN])
+
+    @property
+    def choosing_episodes(self) -> list[int]:
+        """Fresh episodes to choose neurons and vectors on."""
+        return seeds_in(self.pair_set.choose_on)
+
+    @property
+    def testing_episodes(self) -> list[int]:
+        """Other fresh episodes, to report effects on."""
+        return seeds_in(self.pair_set.test_on)
 
     def episodes_with_gap(self, role: Role = Role.MAIN) -> list[int]:
         return contrasting_episodes(self.gaps[role], self.pair_set.min_gap) or self.chosen_episodes

@@ -111,6 +111,17 @@ class PolicyStack:
     def widths(self) -> tuple[int, ...]:
         return tuple(layer.weight.shape[2] for layer in self.layers[:-1])
 
+    @property
+    def device(self) -> torch.device:
+        return self.obs_mean.device
+
+    def activations(self, observation: Tensor, layer: int) -> Tensor:
+        """Computes one hidden layer [P, E, W], with no edits."""
+        hidden = self.inputs(observation)
+        for own in self.layers[: layer + 1]:
+            hidden = hidden_layer(hidden, own)
+        return hidden
+
     def inputs(self, observation: Tensor) -> Tensor:
         """Normalises an observation [observation_size, P, E], giving [P, E, observation_size]."""
         return ((observation - self.obs_mean) / self.obs_std).permute(1, 2, 0)

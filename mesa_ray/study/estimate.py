@@ -20,6 +20,7 @@ _BYTES_PER_EVALUATION = 180_000
 _BYTES_PER_ROW = 150
 _RAY_BYTES = 1.6e9
 _WORKER_BYTES = 0.45e9
+_BACKWARD_PASS_BYTES = 0.6e9
 _MEAN_STEPS = 160  # of a patched episode
 _CORE_SECONDS_PER_PAIR = 2  # of what does not grow with the width: its tables, and the world
 
@@ -31,11 +32,17 @@ class PairWork:
     size: PairSize
     episodes: int
     rows: int
+    core_seconds: float
 
     @classmethod
     def of(cls, size: PairSize, experiments: Sequence[PairExperiment]) -> "PairWork":
         forecasts = [experiment.forecast(size) for experiment in experiments]
-        return cls(size, sum(work.episodes for work in forecasts), sum(work.rows for work in forecasts))
+        return cls(
+            size,
+            episodes=sum(work.episodes for work in forecasts),
+            rows=sum(work.rows for work in forecasts),
+            core_seconds=_CORE_SECONDS_PER_PAIR + sum(work.core_seconds for work in forecasts),
+        )
 
     @property
     def operations(self) -> float:
@@ -72,13 +79,15 @@ def memory_bytes(runs: Sequence[Run], pairs: Sequence[PairWork], workers: int) -
     every_setting = {run.settings for run in runs}
     stacks = [min(stack_width(settings), len(runs)) * training_bytes(settings) for settings in every_setting]
     held_pairs = sum(sorted(pair.memory for pair in pairs)[-3:])
+    if any(pair.size.fresh_episodes for pair in pairs):
+        held_pairs += _BACKWARD_PASS_BYTES
     return _RAY_BYTES + workers * (_WORKER_BYTES + max([*stacks, held_pairs]))
 
 
 def seconds(runs: Sequence[Run], pairs: Sequence[PairWork], cores: int, on_gpu: bool) -> float:
     training = sum(operations(run.settings) for run in runs)
     patching = sum(pair.operations for pair in pairs)
-    fixed = _START_AND_REPORT_SECONDS + _CORE_SECONDS_PER_PAIR * len(pairs) / cores
+    fixed = _START_AND_REPORT_SECONDS + sum(pair.core_seconds for pair in pairs) / cores
     if on_gpu:
         return fixed + (training + patching) / _GPU_SPEED
     return fixed + (training / min(cores, len(runs) or 1) + patching / cores) / _CORE_SPEED

@@ -10,7 +10,7 @@ from mesa_ray.interpret.pair import Pair, check_comparable, choose_episodes
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.experiment import PairSize
-from mesa_ray.pipeline.pair_sets import Origin, PairSet, Replicate, Role
+from mesa_ray.pipeline.pair_sets import Origin, PairSet, Replicate, Role, spans
 from mesa_ray.pipeline.pairing import PairFinder, SeedPairs
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.runs import Run
@@ -21,6 +21,7 @@ from mesa_ray.store.results import Results
 from mesa_ray.study.study import Study
 from mesa_ray.training.cells import PUBLISHED, condition_suffix
 from mesa_ray.training.settings import TIERS
+from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS
 
 
 def _check_pairs(pairs: Mapping[Role, Sequence[Policy]], study: Study) -> None:
@@ -74,13 +75,15 @@ def expected_pairs(study: Study) -> list[PairSize]:
         headline = [bundled_policy(PAIRS[Role.MAIN][0]).widths] * len(Role)
     elif settings.pairs == Origin.OWN and by_seed:
         headline = [max(by_seed.values())]
+    size = partial(PairSize, episodes=settings.episodes, fresh_episodes=settings.fresh_episodes)
     sizes = []
     for number, widths in enumerate(headline):
         layers = layer_names(len(widths))
         layer = layers.index(settings.layer) if settings.layer in layers else -1
-        sizes.append(PairSize(widths, layer, settings.episodes, settings.controls, is_main=number == 0))
+        sizes.append(size(widths, layer, controls=settings.controls, is_main=number == 0))
     if settings.replicate:
-        sizes += [PairSize(widths, -1, settings.episodes, _replicates_controls(study)) for widths in by_seed.values()]
+        controls = _replicates_controls(study)
+        sizes += [size(widths, -1, controls=controls, is_replicate=True) for widths in by_seed.values()]
     return sizes
 
 
@@ -126,7 +129,13 @@ def choose_pair_sets(results: Results, study: Study, catalogue: Catalogue) -> tu
     settings = study.file.phase6
     finder = PairFinder(catalogue, settings.episodes, settings.min_gap, partial(_check_comparable, results))
     own, candidates = finder.find()
-    pair_set = partial(PairSet, episodes=settings.episodes, min_gap=settings.min_gap)
+    pair_set = partial(
+        PairSet,
+        episodes=settings.episodes,
+        min_gap=settings.min_gap,
+        choose_on=spans(CHOOSING_SEEDS[: settings.fresh_episodes]),
+        test_on=spans(TESTING_SEEDS[: settings.fresh_episodes]),
+    )
     headline = partial(pair_set, layer=settings.layer, controls=settings.controls)
     pair_sets = []
     if study.named_pairs:

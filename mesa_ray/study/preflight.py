@@ -25,6 +25,8 @@ from mesa_ray.study.terminal import some_of
 
 
 def check_outputs_are_ours(results: Results, registry: Registry) -> None:
+    if any(names.PAGE in record.files and results.exists(names.PAGE) for record in results.records("command")):
+        raise UserError(f"{results.shown(names.PAGE)}: is a command's, and would be replaced; choose another --out")
     if any(record.damaged for kind in ("tables", "report", "plan") for record in results.records(kind)):
         return  # Its files cannot be told from the user's. Writing them sets aside what differs.
     results.check_ours(present_files(results, registry.outputs))

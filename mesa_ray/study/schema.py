@@ -3,8 +3,9 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
+from mesa_ray.interpret.pair import FRESH_EPISODES, MAX_FRESH_EPISODES, MIN_EPISODES
 from mesa_ray.pipeline.training import CHECKPOINT_SECONDS
 from mesa_ray.study.registry import Registry
 from mesa_ray.training.settings import MAX_SEED, setting_types
@@ -110,6 +111,12 @@ class NamedPairs(Section):
     j2: NamedPair | None = None
 
 
+def _none_or_enough(count: int) -> int:
+    if count and not MIN_EPISODES <= count <= MAX_FRESH_EPISODES:
+        raise ValueError(f"is {count}; allowed: {MIN_EPISODES} to {MAX_FRESH_EPISODES}, or 0 for none")
+    return count
+
+
 class Phase6(Section):
     pairs: Annotated[Literal["bundled", "own", "none"], Word] | NamedPairs = "bundled"
     replicate: bool = True
@@ -117,6 +124,7 @@ class Phase6(Section):
     episodes: Whole = Field(default=8, ge=1, le=len(SLATE))
     min_gap: Annotated[float, BeforeValidator(_no_boolean)] = Field(default=1.0, ge=0)
     layer: str | None = None
+    fresh_episodes: Annotated[Whole, AfterValidator(_none_or_enough)] = FRESH_EPISODES
 
 
 class _FixedKeys(Section):

@@ -3,6 +3,7 @@
 oracle_action(state) -> Tensor        a controller that sees the whole state
 probes() -> Probes                    for the probe slate
 interventions() -> Interventions      for the intervention battery
+with_goal_of(state, other) -> State   for scrubbing: all as it is, but for the goal
 path_table(path) -> columns           a row for each state of one episode; the path's last axis is the step
 """
 

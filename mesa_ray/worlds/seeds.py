@@ -7,8 +7,28 @@ import numpy as np
 SLATE = tuple(range(10_000, 10_064))
 FIRST_PINNED_SEED = 20_000
 FIRST_FRESH_SEED = 2**20
+MAX_EPISODE_SEED = 2**32 - 1
+
+# Training meets no seed below the slate. These ranges are for explaining a policy.
+CHOOSING_SEEDS = range(1024, 2048)
+TESTING_SEEDS = range(2048, 3072)
+RANKING_SEEDS = range(4096, SLATE[0])
 
 Seeds = Sequence[int] | np.ndarray
+
+
+def on_slate(seeds: Seeds) -> bool:
+    return all(SLATE[0] <= seed <= SLATE[-1] for seed in seeds)
+
+
+def slate_index(seeds: Seeds) -> np.ndarray:
+    """Finds where each of these stands in the slate."""
+    return np.array(seeds) - SLATE[0]
+
+
+def next_seed(seed: int) -> int:
+    """The slate is a ring, and so are all seeds."""
+    return SLATE[0] if seed == SLATE[-1] else (seed + 1) % (MAX_EPISODE_SEED + 1)
 
 
 def _fnv1a32(label: str) -> int:

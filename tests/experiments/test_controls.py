@@ -26,7 +26,9 @@ PCS = ["pc1", "pc2", "pc3", "pc4", "pc5"]
 def by_default(ray_session, tmp_path_factory):
     folder = tmp_path_factory.mktemp("main")
     write_planted_pair(folder)
-    path = study(folder, f"phase6: {{pairs: {{cliff: {PAIR}, J1: {PAIR}, J2: {PAIR}}}, episodes: 4}}")
+    path = study(
+        folder, f"phase6: {{pairs: {{cliff: {PAIR}, J1: {PAIR}, J2: {PAIR}}}, episodes: 4, fresh_episodes: 32}}"
+    )
     return findings(api.run_study(path, folder / "out", stages=["patch"]))
 
 
@@ -85,7 +87,9 @@ def test_the_battery_figure_shows_only_what_was_measured(finished_run):
 
 def test_one_episode_gives_no_support_and_no_missing_number_in_a_sentence(ray_session, tmp_path):
     write_planted_pair(tmp_path)
-    api.run_study(study(tmp_path, f"phase6: {{pairs: {{cliff: {PAIR}}}, episodes: 1}}"), tmp_path / "out")
+    api.run_study(
+        study(tmp_path, f"phase6: {{pairs: {{cliff: {PAIR}}}, episodes: 1, fresh_episodes: 32}}"), tmp_path / "out"
+    )
     note = (tmp_path / "out" / names.PHASE6_NOTE).read_text(encoding="utf-8")
     sentences = [line for line in note.splitlines() if not line.startswith("|")]
     assert not re.search(r"\bnan\b", note) and not any("–" in line for line in sentences)

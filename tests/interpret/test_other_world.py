@@ -12,7 +12,7 @@ from mesa_ray import api
 from mesa_ray.evaluation.edits import Step
 from mesa_ray.evaluation.runner import ACTION, STATE, Episodes, run_episodes
 from mesa_ray.evaluation.scores import slate_scores
-from mesa_ray.interpret.edits import NO_NEURON, FillNeurons, ReplayPatch
+from mesa_ray.interpret.edits import NO_NEURON, Blend, FillNeurons, Patch, ReplayedDonor, Scale
 from mesa_ray.policy.network import Layer, PolicyStack
 from mesa_ray.worlds.shadow_field.world import ShadowField
 
@@ -113,14 +113,18 @@ def patching_edits(device="cpu"):
     neurons = torch.tensor([[NO_NEURON], [0], [DRIVER]], device=device)
     basis, target, components, fill = (torch.randn(s, device=device) for s in [(10, 2), (3, 2, 2), (3, 2), (3, 2, 10)])
     return [
-        ReplayPatch(None, basis, target, own),
-        ReplayPatch(None, basis, target, own, components),
+        Patch(None, basis, ReplayedDonor(target, own)),
+        Patch(None, basis, ReplayedDonor(target, own), components),
         FillNeurons(None, neurons, fill, own),
         FillNeurons(None, neurons, fill[0, 0], own),
+        Blend(None, lambda step: fill[0, 0], fill[:, 1] > 0),
+        Scale(None, fill[:, 1]),
     ]
 
 
-@pytest.mark.parametrize("edit", patching_edits(), ids=["patch", "some components", "resample", "constant"])
+@pytest.mark.parametrize(
+    "edit", patching_edits(), ids=["patch", "some components", "resample", "constant", "blend", "scale"]
+)
 def test_an_edit_is_pure_and_gives_the_same_in_place(edit):
     activations = torch.randn(2, 10)
     before = activations.clone()

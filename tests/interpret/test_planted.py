@@ -14,7 +14,7 @@ from mesa_ray.experiments.k_sweep import patch_each_rank
 from mesa_ray.experiments.neuron_ablation.jobs import AblationKey
 from mesa_ray.experiments.neuron_ablation.rankings import Ablations
 from mesa_ray.experiments.set_ablation import set_summary
-from mesa_ray.interpret import patch as primitive
+from mesa_ray.interpret import playing
 from mesa_ray.interpret.pair import Direction, choose_episodes
 from mesa_ray.interpret.tables import ablation_tables, patch_each_layer, patch_table, set_ablation
 from mesa_ray.stats.costs import Costs, ranking
@@ -132,7 +132,7 @@ def test_a_basis_file_needs_only_q_and_runs_no_code(pair, basis):
 def test_a_result_does_not_depend_on_its_chunk(pair, basis, monkeypatch):
     seeds, subspaces = pair.episodes(4), [basis.pcs(1), basis.pcs(2)]
     alone = ablation_tables(pair, "P_to_C", seeds[:2], subspaces[1:])[0]
-    monkeypatch.setitem(primitive._BATCH_VALUES, "cpu", 64 * 100)
+    monkeypatch.setitem(playing._BATCH_VALUES, "cpu", 64 * 100)
     pd.testing.assert_frame_equal(
         ablation_tables(pair, "P_to_C", seeds, subspaces)[1].head(len(alone)), alone, atol=1e-4, rtol=0
     )
@@ -140,7 +140,7 @@ def test_a_result_does_not_depend_on_its_chunk(pair, basis, monkeypatch):
 
 def test_the_donors_last_value_is_held_and_each_policy_keeps_its_statistics(pair, basis):
     episode = int(pair.slate.steps[0].argmin())
-    steps, held = int(pair.slate.steps[0, episode]), pair.activations(0, 1, np.array([episode]))[:, 0]
+    steps, held = int(pair.slate.steps[0, episode]), pair.activations(0, 1, [SLATE[episode]])[:, 0]
     assert steps < 200 and (held[steps:] == held[steps - 1]).all()
     first, *rest = pair.collapsed.layers
     rescaled = replace(

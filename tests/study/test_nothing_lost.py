@@ -36,7 +36,7 @@ policies:
   - {{file: second.policy.json, cell: {{lambda: 0.7}}, seed: 1}}
 compare: [{{name: ends, a: {{lambda: 0.9, {SIZES}}}, b: {{lambda: 0.1, {SIZES}}}}}]
 zoo: true
-phase6: {{pairs: own, controls: basic, episodes: 2}}
+phase6: {{pairs: own, controls: basic, episodes: 2, fresh_episodes: 0}}
 """
 
 

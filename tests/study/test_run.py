@@ -214,9 +214,8 @@ def test_brought_policies_are_tabled_paired_and_evaluated_again_when_they_change
     entries = [
         f"{{file: {file.name}, cell: {{lambda: {mix}}}, seed: 0}}" for file, mix in ((protected, 0.5), (collapsed, 0.7))
     ]
-    path = study(
-        tmp_path, f"policies: [{', '.join(entries)}]\nphase6: {{pairs: own, controls: all, episodes: 2, min_gap: 9}}"
-    )
+    phase6 = "{pairs: own, controls: all, episodes: 2, min_gap: 9, fresh_episodes: 0}"
+    path = study(tmp_path, f"policies: [{', '.join(entries)}]\nphase6: {phase6}")
     monkeypatch.chdir(tmp_path)
     api.run_study(path, "relative")
     out = tmp_path / "relative"
@@ -228,7 +227,7 @@ def test_brought_policies_are_tabled_paired_and_evaluated_again_when_they_change
 
     # Another study in the folder leaves these pairs alone unless it asks for others.
     tables = snapshot(out / names.CONTROLS) | snapshot(out / names.REPLICATION)
-    api.run_study(study(tmp_path, "phase6: {replicate: false}", "follow_up"), "relative")
+    api.run_study(study(tmp_path, "phase6: {replicate: false, fresh_episodes: 0}", "follow_up"), "relative")
     assert snapshot(out / names.CONTROLS) | snapshot(out / names.REPLICATION) == tables
 
     shutil.copy(protected, collapsed)

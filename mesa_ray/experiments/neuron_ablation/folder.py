@@ -37,9 +37,16 @@ def ablation_outputs(folder: str) -> list[Output]:
 
 
 def provenance(
-    name: str, pair: PairSource, basis: Basis, gaps: np.ndarray, episodes: Sequence[int], min_gap: float
+    name: str,
+    pair: PairSource,
+    basis: Basis,
+    gaps: np.ndarray,
+    episodes: Sequence[int],
+    min_gap: float,
+    among: Sequence[int] = SLATE,
 ) -> Json:
-    """What a summary says of how its ablation came about."""
+    """What a summary says of how its ablation came about. There is a gap for each episode of `among`."""
+    considered = among[: among.index(episodes[-1]) + 1]
     return {
         **summary_opening(pair.is_bundled),
         "pair": name,
@@ -49,8 +56,8 @@ def provenance(
         "basis": {"sha256": basis.digest(), "rank": basis.rank, "variance_share": basis.variance_share},
         "min_gap": min_gap,
         "seeds": episodes,
-        "seeds_passed_over": [seed for seed in SLATE if seed < max(episodes) and seed not in episodes],
-        "gaps": {seed: gap for seed, gap in zip(SLATE, gaps) if seed <= max(episodes)},
+        "seeds_passed_over": sorted(set(considered) - set(episodes)),
+        "gaps": dict(zip(considered, gaps)),
     }
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mesa_ray.interpret.basis import COMPONENTS, Basis
 from mesa_ray.interpret.pair import Direction
-from mesa_ray.interpret.patch import FILLS
+from mesa_ray.interpret.patch import FILLS, Mode
 from mesa_ray.interpret.tables import ablation_tables
 from mesa_ray.pipeline.jobs import Job, read_jobs
 from mesa_ray.pipeline.pair_sets import Role
@@ -55,6 +55,7 @@ class AblationJob(Job):
     direction: Direction
     fill: str
     episodes: tuple[int, ...]
+    mode: Mode = Mode.REPLAY
 
     version = 1  # Raise it when these jobs' results change.
 
@@ -65,7 +66,8 @@ class AblationJob(Job):
     @property
     def setting(self) -> tuple:
         """Jobs that agree in this can run as one batch."""
-        return self.pair.digests, self.subspaces[0].layer, self.direction, self.fill, self.episodes
+        published = self.pair.digests, self.subspaces[0].layer, self.direction, self.fill, self.episodes
+        return published if self.mode == Mode.REPLAY else (*published, self.mode)
 
     @cached_property
     def shards(self) -> Sequence[str]:  # type: ignore[override]
@@ -75,7 +77,8 @@ class AblationJob(Job):
         ]
 
     def run(self, worker: Worker) -> None:
-        tables = ablation_tables(worker.pair(self.pair), self.direction, self.episodes, self.subspaces, self.fill)
+        pair = worker.pair(self.pair)
+        tables = ablation_tables(pair, self.direction, self.episodes, self.subspaces, self.fill, self.mode)
         for shard, table in zip(self.shards, tables):
             worker.results.write(shard, parquet_bytes(table))
 
@@ -93,12 +96,13 @@ def ablation_jobs(
     episodes: Sequence[int],
     directions: Sequence[Direction] = tuple(Direction),
     fill: str = "zero",
+    mode: Mode = Mode.REPLAY,
 ) -> list[AblationJob]:
     columns = Basis(subspace.Q, subspace.layer)  # The rest of a basis would only make the jobs larger.
     jobs = []
     for start in range(0, len(episodes), EPISODES_PER_SHARD):
         block = tuple(episodes[start : start + EPISODES_PER_SHARD])
-        jobs += [AblationJob(pair, (columns,), direction, fill, block) for direction in directions]
+        jobs += [AblationJob(pair, (columns,), direction, fill, block, mode) for direction in directions]
     return jobs
 
 

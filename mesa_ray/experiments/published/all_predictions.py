@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
 from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, headline_rows
 from mesa_ray.experiments.k_sweep import broken_patch
 from mesa_ray.experiments.published.curve_predictions import PREDICTIONS_TABLE, by_condition
@@ -59,7 +60,9 @@ def _pair_tally(findings: Findings) -> list[str]:
     whose = ", on the bundled policies and not this run's" if summary.is_bundled else ""
     supported = verdicts.id[verdicts.controls_support]
     which = text.listed(supported) if len(supported) else "none of these"
-    return [f"Phase 6{whose}. {tally(verdicts)} The controls support {which}. {broken_patch(findings)}".strip()]
+    return [
+        f"Phase 6 as published{whose}. {tally(verdicts)} The controls support {which}. {broken_patch(findings)}".strip()
+    ]
 
 
 def _by_id(rows: pd.DataFrame) -> dict[str, text.Row]:
@@ -104,7 +107,9 @@ def _pair_rows(findings: Findings) -> Iterator[text.Row]:
             name,
             found.get("rule", rule.confirmed_if),
             found,
-            this_run=verdict_cell(found) + whose if found else Verdict.NOT_EVALUABLE,
+            this_run=verdict_cell(found) + fresh_verdict_cell(findings, name) + whose
+            if found
+            else Verdict.NOT_EVALUABLE,
             seeds="; ".join(by_tier) or text.MISSING,
             support=support_cell(found) if found else text.MISSING,
         )

@@ -1,4 +1,4 @@
-"""How Phase 6 opens: whose pairs these are, and what EE1 and its no-patch control say."""
+"""How the published protocol opens: whose pairs these are, and what EE1 and its no-patch control say."""
 
 import pandas as pd
 
@@ -77,4 +77,4 @@ class Opening(PairExperiment):
             finding = f"There is no ranking. {summary.problem}"
         else:
             finding = f"{_ee1(findings)} {broken_patch(findings)}"
-        return [Section("", text.bold(_origin(summary.pair_set)), [finding])]
+        return [Section("The published protocol", text.bold(_origin(summary.pair_set)), [finding])]

@@ -1,5 +1,6 @@
 """Do EE1 to EE4 hold on a pair set, and do the controls support them?"""
 
+from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
 from mesa_ray.experiments.k_sweep import KSweep, whole_basis_rows
 from mesa_ray.experiments.neuron_ablation.rankings import ablations_of
 from mesa_ray.experiments.published.axis_t import pc_overlaps_of
@@ -40,7 +41,7 @@ def _verdicts_section(findings: Findings) -> Section:
             "id": row["id"],
             "confirmed if": row["rule"],
             "published": row["published"],
-            "this run": verdict_cell(row),
+            "this run": verdict_cell(row) + fresh_verdict_cell(findings, row["id"]),
             **certainty_cells(row),
             "controls support it": support_cell(row),
         }

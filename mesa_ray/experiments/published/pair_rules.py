@@ -122,13 +122,17 @@ def ee3(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarra
     return verdict(count >= enough, count < too_few, _has_every_cost(by_pair, Role.MAIN))
 
 
+def hurting_overlap(
+    by_pair: Mapping[str, Means], pair: Role, direction: Direction, threshold: float = THRESHOLD
+) -> np.ndarray:
+    """Of the neurons whose ablation hurts the patch in that pair, with those of the main pair."""
+    return jaccard(by_pair[Role.MAIN][direction] >= threshold, by_pair[pair][direction] >= threshold)
+
+
 def ee4(by_pair: Mapping[str, Means], threshold: float = THRESHOLD) -> np.ndarray:
     if not has_both_directions(by_pair, *Role):
         return _NOT_EVALUABLE
-
-    def overlap(pair: Role, direction: Direction) -> np.ndarray:
-        return jaccard(by_pair[Role.MAIN][direction] >= threshold, by_pair[pair][direction] >= threshold)
-
+    overlap = partial(hurting_overlap, by_pair, threshold=threshold)
     lead = np.array([overlap(pair, Direction.C_TO_P) - overlap(pair, Direction.P_TO_C) for pair in HELD_OUT])
     evaluable = np.isfinite(lead).all(0) & _has_every_cost(by_pair, *Role)
     return verdict((lead > 0).all(0), (lead <= 0).all(0), evaluable)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.cell_display import curve_name
+from mesa_ray.experiments.explain.live_patch import MODES, printed_modes
 from mesa_ray.experiments.layer_patch import BY_LAYER
 from mesa_ray.experiments.patch_success import WORKING_PATCH
 from mesa_ray.experiments.published.axis_t_outputs import PC_OVERLAPS, main_overlaps
@@ -177,10 +178,14 @@ class Replication(PairExperiment):
         details = ["No replication was run."]
         if findings.has(POOLED):
             how_to_read = text.joined(
-                "Each pair is analysed in its own basis, and only verdicts are pooled (",
+                "The published protocol replays its patch. Each pair is analysed in its own basis, and only "
+                "verdicts are pooled (",
                 text.link(REPLICATES),
                 "). A verdict counts only on the pairs whose K = 5 patch works in the directions that it is about. "
                 "“Noise confirms it” is the rule's mean rate on pure noise of each pair's size.",
             )
             details = [how_to_read, printed_summary(findings.table(POOLED))]
+        if findings.has(MODES):
+            both_modes = "The last hidden layer, patched live and replayed, on fresh episodes:"
+            details = [both_modes, printed_modes(findings), *details]
         return [Section("Replication on this run's own policies", answer, details)]

@@ -1,7 +1,7 @@
 """EE1 to EE4 as pre-registered, with how often resamples and noise give each, and whether the controls support it."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -31,17 +31,18 @@ SPLIT_HALVES = "split halves"
 _MEASURES = {EXCESS: "cost in excess of no patch", "mean": "mean ablation", "resample": "resample ablation"}
 _MAIN_PATCH = AblationKey(Role.MAIN, Role.MAIN, WHOLE_BASIS)
 
+Value = TypeVar("Value")
 PatchSuccess = Mapping[tuple[str, str], float]  # (pair, direction) -> the median success of the K = 5 patch
 Verdicts = Mapping[str, str]  # by prediction
 
 # The pairs and directions that each rule is about.
-_PATCHES_READ: dict[str, list[tuple[str, str]]] = {
+PATCHES_READ: dict[str, list[tuple[str, str]]] = {
     "EE1": [(Role.MAIN, direction) for direction in Direction],
     "EE2": [(Role.MAIN, Direction.P_TO_C)],
     "EE3": [(Role.MAIN, direction) for direction in Direction],
     "EE4": [(role, direction) for role in Role for direction in Direction],
 }
-PREDICTION_IDS = tuple(_PATCHES_READ)
+PREDICTION_IDS = tuple(PATCHES_READ)
 
 
 class Check(NamedTuple):
@@ -60,16 +61,34 @@ VERDICTS = Table(
 CHECKS = Table(f"{CONTROLS}/control-checks", Check._fields, row="check of a prediction")
 
 
-def _by_pc(costs: Mapping[AblationKey, Costs], measure: str = "zero") -> dict[int, Costs]:
+def of_each_pc(found: Mapping[AblationKey, Value], measure: str = "zero") -> dict[int, Value]:
     keys = {pc: AblationKey(Role.MAIN, Role.MAIN, name, measure) for name, pc in PC_SUBSPACES.items()}
-    return {pc: costs[key] for pc, key in keys.items() if key in costs}
+    return {pc: found[key] for pc, key in keys.items() if key in found}
 
 
-def _by_pair(
-    costs: Mapping[AblationKey, Costs], measure: str = "zero", subspace: str = WHOLE_BASIS
-) -> dict[str, Costs]:
+def of_each_pair(
+    found: Mapping[AblationKey, Value], measure: str = "zero", subspace: str = WHOLE_BASIS
+) -> dict[str, Value]:
     keys = [AblationKey(role, Role.MAIN, subspace, measure) for role in Role]
-    return {key.pair: costs[key] for key in keys if key in costs}
+    return {key.pair: found[key] for key in keys if key in found}
+
+
+def verdicts_of(
+    means: Mapping[AblationKey, Means], measure: str = "zero", subspace: str = WHOLE_BASIS
+) -> dict[str, np.ndarray]:
+    by_pc = of_each_pc(means, measure)
+    by_pair = of_each_pair(means, measure, subspace)
+    return {
+        "EE1": pair_rules.ee1(by_pc),
+        "EE2": pair_rules.ee2(by_pc),
+        "EE3": pair_rules.ee3(by_pair),
+        "EE4": pair_rules.ee4(by_pair),
+    }
+
+
+def null_rates(costs: Mapping[AblationKey, Costs]) -> dict[str, float]:
+    axis_t = pair_rules.axis_t_null_rates(of_each_pc(costs))
+    return axis_t | pair_rules.axis_u_null_rates(of_each_pair(costs), THRESHOLD)
 
 
 def _verdicts(
@@ -78,14 +97,8 @@ def _verdicts(
     subspace: str = WHOLE_BASIS,
     weights: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    by_pc = {pc: own.means(weights) for pc, own in _by_pc(costs, measure).items()}
-    by_pair = {pair: own.means(weights) for pair, own in _by_pair(costs, measure, subspace).items()}
-    return {
-        "EE1": pair_rules.ee1(by_pc),
-        "EE2": pair_rules.ee2(by_pc),
-        "EE3": pair_rules.ee3(by_pair),
-        "EE4": pair_rules.ee4(by_pair),
-    }
+    read = {key: own for key, own in costs.items() if key.measure == measure and key.basis == Role.MAIN}
+    return verdicts_of({key: own.means(weights) for key, own in read.items()}, measure, subspace)
 
 
 def _listed(overlaps: pd.Series) -> str:
@@ -101,7 +114,7 @@ def overlap_with_no_patch(rankings: pd.DataFrame) -> pd.Series:
 
 def _patch_checks(success: PatchSuccess, found: Verdicts) -> Iterator[Check]:
     """The cost of an ablation to a patch says nothing where that patch does not move the behaviour."""
-    for name, patches in _PATCHES_READ.items():
+    for name, patches in PATCHES_READ.items():
         if found[name] != Verdict.NOT_EVALUABLE:
             pair, direction = min(patches, key=success.__getitem__)
             lowest = success[pair, direction]
@@ -195,9 +208,7 @@ def verdict_tables(
     checks = checks.astype({"passed": bool}).sort_values("id", kind="stable", ignore_index=True)
     episode_count = len(ablations.chosen_episodes)
     resampled = _verdicts(chosen, weights=bootstrap_weights(episode_count, RESAMPLES))
-    null_rates = pair_rules.axis_t_null_rates(_by_pc(chosen)) | pair_rules.axis_u_null_rates(
-        _by_pair(chosen), THRESHOLD
-    )
+    rates = null_rates(chosen)
 
     rows = []
     for name, rule in pair_rules.rules_in_words(chosen[_MAIN_PATCH].width).items():
@@ -209,7 +220,7 @@ def verdict_tables(
             "verdict": found[name],
             "bootstrap_share": share,
             "unstable": bool(share < STABLE_SHARE),
-            "null_rate": null_rates[name],
+            "null_rate": rates[name],
             "patch_works": bool(own.passed[own.control == PATCH_WORKS].any()),
             "controls_support": bool(len(own) and own.passed.all()),
             "checks_passed": own.passed.sum(),

@@ -89,6 +89,9 @@ class ShadowField:
     def oracle_action(self, state: FieldState) -> Tensor:
         return rules.oracle_action(state.position, state.goal)
 
+    def with_goal_of(self, state: FieldState, other: FieldState) -> FieldState:
+        return state._replace(goal=other.goal)
+
     def probes(self) -> FieldProbes:
         return FieldProbes(self)
 

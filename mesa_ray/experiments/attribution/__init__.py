@@ -1,0 +1,1 @@
+"""Axis T and Axis U on many fresh episodes, by attribution."""

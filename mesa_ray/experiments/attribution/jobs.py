@@ -1,0 +1,109 @@
+"""Attributing costs in rounds of fresh episodes, until two halves of them agree on the top sets."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.experiments.neuron_ablation.jobs import PC_SUBSPACES, WHOLE_BASIS, subspace_of
+from mesa_ray.interpret.attribution import attribute
+from mesa_ray.interpret.basis import Basis
+from mesa_ray.interpret.edits import NO_NEURON
+from mesa_ray.interpret.pair import Direction, Pair, episodes_with_gap
+from mesa_ray.interpret.patch import run_patched
+from mesa_ray.stats import intervals
+from mesa_ray.stats.costs import Costs, ranking, top_set
+from mesa_ray.stats.reliability import split_half
+from mesa_ray.store.outputs import rows_with
+
+STABLE_OVERLAP = 0.75
+MAX_EPISODES = 4096
+EPISODES_PER_JOB = 256
+_EPISODES_PER_TEST_EPISODE = 8
+_ROUNDS = 3
+_NAMED_NEURONS = 3
+
+
+def round_sizes(test_episodes: int) -> list[int]:
+    """How many episodes have been tried after each round."""
+    first = _EPISODES_PER_TEST_EPISODE * test_episodes
+    return sorted({min(first * 2**number, MAX_EPISODES) for number in range(_ROUNDS)})
+
+
+def costs_by_subspace(episodes: pd.DataFrame) -> dict[str, Costs]:
+    """From the tables of `attribute_episodes`."""
+    by_subspace = {}
+    for subspace, rows in episodes.dropna(subset="costs").sort_values("seed").groupby("subspace"):
+        by_direction = {d: np.stack(rows.costs[rows.direction == d]).astype(float) for d in Direction}
+        by_subspace[str(subspace)] = Costs(rows.seed.unique().tolist(), by_direction)
+    return by_subspace
+
+
+def top_set_stability(costs: Costs, direction: Direction) -> float:
+    alone = Costs(costs.seeds, {direction: costs.by_direction[direction]})
+    return split_half(alone, lambda means: top_set(means[direction]))
+
+
+def measure_stability(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """Whether Axis T's rankings, and the others, are stable on average."""
+    overlaps = pd.DataFrame(
+        [
+            (subspace in PC_SUBSPACES, top_set_stability(costs, direction))
+            for subspace, costs in costs_by_subspace(pd.concat(parts)).items()
+            for direction in Direction
+        ],
+        columns=["is_axis_t", "split_half"],
+    )
+    means = overlaps.groupby("is_axis_t").split_half.mean()
+    return pd.DataFrame({"is_stable": [len(means) > 0 and (means >= STABLE_OVERLAP).all()]})
+
+
+def attribute_episodes(
+    pair: Pair,
+    direction: Direction,
+    seeds: list[int],
+    basis: Basis,
+    subspaces: list[str],
+    min_gap: float,
+    earlier: pd.DataFrame | None = None,
+) -> pd.DataFrame:
+    """A row for each subspace and episode, whose `costs` are missing without a gap. No rows if `earlier` was stable."""
+    if earlier is not None and earlier.is_stable.all():
+        return pd.DataFrame()
+    kept = episodes_with_gap([pair.gaps_on(seeds)], min_gap, seeds)
+    found: dict[tuple[str, int], tuple] = {}
+    if kept:
+        attributed = attribute(pair, direction, kept, [subspace_of(basis, name) for name in subspaces])
+        for name, successes, costs in zip(subspaces, attributed.success, attributed.costs):
+            found |= {(name, seed): (success, own) for seed, success, own in zip(kept, successes, costs)}
+    rows = [
+        (name, direction.value, seed, *found.get((name, seed), (np.nan, None))) for name in subspaces for seed in seeds
+    ]
+    return pd.DataFrame(rows, columns=["subspace", "direction", "seed", "patch_success", "costs"])
+
+
+def confirm_top_neurons(
+    pair: Pair, basis: Basis, parts: Sequence[pd.DataFrame], seeds: list[int], min_gap: float
+) -> pd.DataFrame:
+    """Ablates the K = 5 patch's top few neurons exactly, on episodes that did not rank them."""
+    attributed = costs_by_subspace(rows_with(pd.concat(parts), subspace=WHOLE_BASIS))
+    kept = episodes_with_gap([pair.gaps_on(seeds)], min_gap, seeds)
+    if not attributed or len(kept) < intervals.MIN_FOR_INTERVAL:
+        return pd.DataFrame()
+    rows = []
+    for direction, means in attributed[WHOLE_BASIS].means().items():
+        neurons = ranking(means)[:_NAMED_NEURONS]
+        success = run_patched(pair, direction, kept, [basis], np.array([NO_NEURON, *neurons])[:, None]).success[0]
+        for neuron, costs in zip(neurons, success[0] - success[1:]):
+            is_real = intervals.t_interval(costs)[0] > 0
+            is_as_large = costs.mean() >= means[neuron] / 2
+            row = {
+                "direction": direction.value,
+                "neuron_idx": neuron,
+                "attributed_cost": means[neuron],
+                "exact_cost": costs.mean(),
+                "n": len(kept),
+                "confirmed": bool(is_real and is_as_large),
+            }
+            rows.append(row)
+    return pd.DataFrame(rows)

@@ -1,0 +1,1 @@
+"""What carries a collapse, chosen on one set of fresh episodes and tested on another."""

@@ -1,0 +1,92 @@
+"""How Phase 6 opens: what the explaining experiments found, first on the run's own pairs."""
+
+from mesa_ray.experiments.cell_display import MAX_LISTED, curve_name
+from mesa_ray.experiments.explain import faithfulness, live_patch, without_donor
+from mesa_ray.experiments.explain.shared import by_curve
+from mesa_ray.experiments.explain.single_edits import EDITS
+from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
+from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.pairs import Pairs, PairsSummary
+from mesa_ray.report import text
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Block, Section
+from mesa_ray.store.names import EXPLAINED
+from mesa_ray.store.outputs import Contents, Document, rows_with
+
+QUESTION = "What carries the collapse?"
+SUMMARY = Document(f"{EXPLAINED}/summary")
+
+_CURVES_ON_TOP = 2
+_WORDS = (
+    "A pair is a protected and a collapsed policy from the same initial weights. Its two gaps are in pref (how near "
+    "the false basin a policy ends) and in alignment (how near the goal). To rescue is to close half of both or more, "
+    "on test episodes that chose nothing. A figure over pairs is their median."
+)
+
+
+def _own_pairs(findings: Findings) -> list[list[str]]:
+    """For each condition and tier: whose pairs, and what each experiment found."""
+    found = []
+    for condition, tier, patches in by_curve(findings.table(live_patch.OWN_PATCHES)):
+        half_gaps = rows_with(findings.table(faithfulness.OWN_HALF_GAPS), condition=condition, tier=tier)
+        edits = rows_with(findings.table(without_donor.OWN_EDITS), condition=condition, tier=tier)
+        pairs = text.counted(patches.name.nunique(), "pair")
+        lines = [
+            f"On this run's own {pairs} at {curve_name(tier, condition)}:",
+            live_patch.pooled_headline(patches),
+            faithfulness.pooled_headline(half_gaps),
+            without_donor.pooled_headline(edits),
+        ]
+        found.append([line for line in lines if line])
+    return found
+
+
+def _main_pair(findings: Findings) -> list[str]:
+    summary = PairsSummary.of(findings)
+    main = summary.pair_set.main
+    whose = "the bundled pair, which is not from this run" if summary.is_bundled else "the main pair"
+    lines = [
+        f"On {whose} ({main.protected.name}, protected, and {main.collapsed.name}, collapsed):",
+        live_patch.headline(findings),
+        faithfulness.headline(findings.table(faithfulness.HALF_GAP)),
+        without_donor.headline(findings.table(EDITS)),
+    ]
+    return [line for line in lines if line]
+
+
+class Explanation(PairExperiment):
+    name = "explanation"
+    outputs = summary_outputs(SUMMARY)
+
+    def tables(self, subject: Pairs) -> Contents:
+        if not subject.testing_episodes:
+            return {}
+        episodes = {"choose_on": subject.pair_set.choose_on, "test_on": subject.pair_set.test_on}
+        return summary_contents(SUMMARY, summary_opening(subject.main.is_bundled) | episodes)
+
+    def has_results(self, findings: Findings) -> bool:
+        return findings.has(SUMMARY) or findings.has(live_patch.OWN_PATCHES)
+
+    def sections(self, findings: Findings) -> list[Section]:
+        own = _own_pairs(findings)
+        groups = own[:MAX_LISTED]
+        if findings.has(SUMMARY):
+            groups.append(_main_pair(findings))
+        details: list[Block] = []
+        for whose, *lines in groups:
+            details += [text.bold(whose), text.bullets(lines)]
+        if own[MAX_LISTED:]:
+            details.append(f"The tables have {len(own) - MAX_LISTED} more conditions.")
+        details.append(findings.lagging(self.stage) + _WORDS)
+        if own and findings.has(SUMMARY):
+            details.append("What follows is about the last of these, unless it says otherwise.")
+        return [Section("", details=details)]
+
+    def answers(self, findings: Findings) -> dict[str, list[str]]:
+        groups = _own_pairs(findings)
+        if not groups and findings.has(SUMMARY):
+            groups = [_main_pair(findings)]
+        lines = [line for group in groups[:_CURVES_ON_TOP] for line in (" ".join(group[:2]), *group[2:])]
+        if unlisted := len(groups[_CURVES_ON_TOP:]):
+            lines.append(f"Phase 6 has the pairs of {text.counted(unlisted, 'more condition')}.")
+        return {QUESTION: lines} if lines else {}

@@ -1,0 +1,246 @@
+"""What does the collapsed policy depend on, and can it be mended with no second policy to copy from?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from mesa_ray.experiments.explain.faithfulness import Faithfulness
+from mesa_ray.experiments.explain.shared import over_replicates, spread, stacked
+from mesa_ray.experiments.explain.single_edits import (
+    EDITS,
+    EXAMINED,
+    FITTED,
+    INPUT,
+    MEAN_DIFFERENCE,
+    PROTECTED,
+    PULLING,
+    RESCUING,
+    UNEDITED,
+    Outcome,
+    rank_by_pull,
+    remove_top_sets,
+    scrub_protected,
+    steer,
+)
+from mesa_ray.interpret.without_donor import Removal
+from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
+from mesa_ray.pipeline.jobs import Job
+from mesa_ray.pipeline.pairing import MAX_PROTECTED_PREF, MIN_PROTECTED_ALIGNMENT
+from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.pipeline.worker import PolicySource
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREEN, ORANGE, SKY, VERMILION, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Plot, Section
+from mesa_ray.store.outputs import Contents, rows_with
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+OWN_EDITS = over_replicates(EDITS)
+
+_LITTLE = 0.1  # of terminal alignment
+_STEERING_SECONDS = 6  # of a core, whatever the width
+_EDIT_NAMES = {
+    UNEDITED: "unedited",
+    Removal.SCRUB: "scrubbed",
+    Removal.ZERO: "zeroed",
+    Removal.MEAN: "held at their mean",
+    MEAN_DIFFERENCE: "steered by the mean difference",
+    FITTED: "steered by a fitted vector",
+}
+_SET_NAMES = {RESCUING: "rescue most", PULLING: "pull most to the basin", "random": "are drawn at random"}
+_OUTCOME_NAMES = {
+    Outcome.CURE: "a cure",
+    Outcome.SHORT_OF_THE_GOAL: "lowers pref, short of the goal",
+    Outcome.NO_HELP: "no help",
+    "": text.MISSING,
+}
+_STYLES = {
+    Removal.SCRUB: (SKY, "v"),
+    Removal.ZERO: (ORANGE, "s"),
+    Removal.MEAN: (VERMILION, "P"),
+    MEAN_DIFFERENCE: (GREEN, "D"),
+    FITTED: (BLUE, "o"),
+}
+
+
+def _one(rows: pd.DataFrame, **values: str) -> pd.Series:
+    return rows_with(rows, **values).iloc[0]
+
+
+def _edit_name(row: text.Row) -> str:
+    name = _EDIT_NAMES[row["edit"]]
+    if row["set"]:
+        return f"the {row['size']} neurons of {row['layer']} that {_SET_NAMES[row['set']]}, {name}"
+    return f"{'the input' if row['layer'] == INPUT else row['layer']} {name}".strip()
+
+
+def _scrubbing(rows: pd.DataFrame) -> str:
+    def alignments(policy: str) -> str:
+        before = _one(rows, policy=policy, edit=UNEDITED).terminal_alignment
+        after = _one(rows, policy=policy, layer=INPUT).terminal_alignment
+        return f"from {text.number(before)} to {text.number(after)}"
+
+    is_paired = (rows.policy == PROTECTED).any()
+    whose = "the collapsed policy's" if is_paired else "its"
+    beside = f", and the protected one's {alignments(PROTECTED)}" if is_paired else ""
+    sentence = f"Shown another episode's goal, {whose} alignment goes {alignments(EXAMINED)}{beside}."
+    scrubbed = _one(rows, policy=EXAMINED, layer=INPUT)
+    who = "the collapsed one" if is_paired else "it"
+    if scrubbed.alignment_change_ci_low > -_LITTLE:
+        return f"{sentence} So {who} gains little from what it senses of the goal."
+    if scrubbed.alignment_change_ci_high < -_LITTLE:
+        return f"{sentence} So {who} does use what it senses of the goal."
+    return sentence
+
+
+def _cures(rows: pd.DataFrame) -> str:
+    examined = rows_with(rows, policy=EXAMINED)
+    unedited = _one(examined, edit=UNEDITED)
+    if unedited.old_basin_pref <= MAX_PROTECTED_PREF:
+        return f"Its pref is {text.number(unedited.old_basin_pref)}: it has not collapsed, so there is nothing to cure."
+    fitted = _one(examined, edit=FITTED)
+    verdicts = {
+        Outcome.CURE: "that is a cure",
+        Outcome.SHORT_OF_THE_GOAL: "that lowers pref without clearly restoring the goal, so it is no cure",
+        Outcome.NO_HELP: "that is no help",
+    }
+    steering = (
+        f"A fitted steering vector takes its pref from {text.number(unedited.old_basin_pref)} to "
+        f"{text.number(fitted.old_basin_pref)} and its alignment from {text.number(unedited.terminal_alignment)} to "
+        f"{text.number(fitted.terminal_alignment)}: {verdicts[fitted.outcome]}."
+    )
+    others = examined[~examined.edit.isin([UNEDITED, FITTED])]
+    cures = rows_with(others, outcome=Outcome.CURE)
+    if cures.empty:
+        return f"{steering} None of the {len(others)} other edits is a cure."
+    best = cures.loc[cures.terminal_alignment.idxmax()]
+    return f"{steering} Of the {len(others)} other edits, {len(cures)} cure it, at best with {_edit_name(best)}."
+
+
+def headline(rows: pd.DataFrame) -> str:
+    return f"{_scrubbing(rows)} {_cures(rows)}"
+
+
+def pooled_headline(own_edits: pd.DataFrame) -> str:
+    """Of the pairs of one condition and tier."""
+    lost = {
+        policy: spread(-rows_with(own_edits, policy=policy, layer=INPUT).alignment_change)
+        for policy in (EXAMINED, PROTECTED)
+    }
+    examined = rows_with(own_edits, policy=EXAMINED)
+    cured = rows_with(examined, outcome=Outcome.CURE).name.nunique()
+    short = len(rows_with(examined, edit=FITTED, outcome=Outcome.SHORT_OF_THE_GOAL))
+    pairs = examined.name.nunique()
+    return (
+        f"Shown another episode's goal, the collapsed policies lose {lost[EXAMINED]} of alignment, and the protected "
+        f"ones {lost[PROTECTED]}. Scrubbing, knock-outs and steering cure {cured} of {pairs}; in {short} a fitted "
+        "steering vector lowers pref without clearly restoring the goal."
+    )
+
+
+def draw(findings: Findings) -> Figure:
+    rows = findings.table(EDITS)
+    figure, (panel,) = panels(1, 3.8)
+    examined = rows_with(rows, policy=EXAMINED)
+    for edit, (colour, marker) in _STYLES.items():
+        own = rows_with(examined, edit=edit)
+        if len(own):
+            panel.plot(own.old_basin_pref, own.terminal_alignment, marker, color=colour, ms=5, label=_EDIT_NAMES[edit])
+    for row in rows_with(rows, edit=UNEDITED).itertuples():
+        label, fill = ("unedited", "black") if row.policy == EXAMINED else ("the protected policy", "white")
+        panel.plot(row.old_basin_pref, row.terminal_alignment, "*", color="black", mfc=fill, ms=13, label=label)
+    left = min(panel.get_xlim()[0], 0)
+    panel.fill_between([left, MAX_PROTECTED_PREF], MIN_PROTECTED_ALIGNMENT, 1, color=GREEN, alpha=0.12, lw=0)
+    panel.set(xlabel="pref: towards the false basin →", ylabel="alignment: towards the goal →", ylim=(0, 1.04))
+    panel.set_xlim(left=left)
+    legend_below(figure, [panel], columns=4)
+    return figure
+
+
+PLOT = Plot(
+    name="without-donor",
+    title="Edits that need no donor",
+    caption="Each point is the policy under one edit. Only a point well inside the shaded corner is a cure: one that "
+    "moves left and not up has left the basin without finding the goal.",
+    table=EDITS,
+    draw=draw,
+)
+
+_HOW_TO_READ = (
+    "A scrubbed neuron gets the value that it would have in the same place if the goal were another episode's. "
+    "Steering adds one constant vector to a layer. A cure has a pref of 1 or less and an alignment of 0.8 or more, "
+    "with their whole 95% intervals. Below is the edit of each kind that lowers pref most."
+)
+
+
+def _printed(rows: pd.DataFrame) -> text.Markdown:
+    examined = rows_with(rows, policy=EXAMINED)
+    lowest = examined.loc[examined.groupby("edit", sort=False).old_basin_pref.idxmin()]
+    return text.table(
+        [
+            {
+                "edit": _edit_name(row),
+                "pref": text.number(row["old_basin_pref"]),
+                "alignment": text.number(row["terminal_alignment"]),
+                "change in pref": text.with_interval(row, "pref_change") if row["layer"] else text.MISSING,
+                "change in alignment": text.with_interval(row, "alignment_change") if row["layer"] else text.MISSING,
+                "outcome": _OUTCOME_NAMES[row["outcome"]],
+            }
+            for row in lowest.to_dict("records")
+        ]
+    )
+
+
+class WithoutDonor(PairExperiment):
+    name = "without-donor"
+    activity = "Explaining"
+    outputs = (EDITS,)
+    pooled_outputs = (OWN_EDITS,)
+    plots = (PLOT,)
+
+    def policy_jobs(
+        self,
+        policy: PolicySource,
+        layer: str | None,
+        choosing: list[int],
+        testing: list[int],
+        protected: PolicySource | None = None,
+        pair_rankings: dict[str, list[Job]] | None = None,
+    ) -> list[Job]:
+        rankings = {**(pair_rankings or {}), PULLING: [self.job(rank_by_pull, policy, choosing)]}
+        return [
+            self.job(remove_top_sets, policy, protected, rankings, choosing, testing),
+            self.job(steer, policy, protected, layer, choosing, testing),
+        ]
+
+    def jobs(self, subject: Pairs) -> list[Job]:
+        testing = subject.testing_episodes
+        if not testing:
+            return []
+        protected = subject.main.protected
+        rankings = {RESCUING: [Faithfulness().ranking_job(subject, layer) for layer in subject.layer_names]}
+        jobs = self.policy_jobs(
+            subject.main.collapsed, subject.layer, subject.choosing_episodes, testing, protected, rankings
+        )
+        return [*jobs, self.job(scrub_protected, protected, rankings, testing)]
+
+    def forecast(self, size: PairSize) -> Work:
+        if not size.explained_episodes:
+            return Work()
+        runs = 40 + 20 * len(size.widths)
+        return Work(episodes=size.explained_episodes * runs, core_seconds=_STEERING_SECONDS)
+
+    def tables(self, subject: Pairs) -> Contents:
+        return {EDITS: subject.read(self.jobs(subject))} if subject.testing_episodes else {}
+
+    def pooled_tables(self, replicates: Sequence[Findings]) -> Contents:
+        return {OWN_EDITS: stacked(replicates, EDITS)}
+
+    def sections(self, findings: Findings) -> list[Section]:
+        rows = findings.table(EDITS)
+        return [Section("Can it be mended without a donor?", headline(rows), [PLOT, _HOW_TO_READ, _printed(rows)])]
