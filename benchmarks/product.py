@@ -62,6 +62,21 @@ def axis_t(a: argparse.Namespace) -> float:
     return seconds(lambda: [ablation_tables(pair, d, seeds, batch) for d in Direction for batch in batches])
 
 
+def attribution(a: argparse.Namespace) -> float:
+    """Times the same ten rankings by attribution, on fresh episodes."""
+    from mesa_ray.interpret.attribution import attribute
+    from mesa_ray.interpret.basis import Basis
+    from mesa_ray.interpret.pair import Direction, Pair
+    from mesa_ray.worlds.seeds import RANKING_SEEDS
+
+    pair = Pair(*map(bundled_policy, PAIRS["cliff"]), device=a.device)
+    basis = Basis.of(pair)
+    pcs = [basis.pcs(pc) for pc in range(1, a.pcs + 1)]
+    seeds = range(RANKING_SEEDS[0], RANKING_SEEDS[0] + a.episodes)
+    attribute(pair, Direction.C_TO_P, seeds[:1], pcs)
+    return seconds(lambda: [attribute(pair, direction, seeds, pcs) for direction in Direction])
+
+
 def evaluate(a: argparse.Namespace) -> float:
     """Times the probe slate and the battery of the collapsed policy, whose episodes all run to the end."""
     from mesa_ray.evaluation.interventions import intervention_response
@@ -73,7 +88,7 @@ def evaluate(a: argparse.Namespace) -> float:
 
 
 def main() -> None:
-    works = {"train": train, "axis-t": axis_t, "evaluate": evaluate}
+    works = {"train": train, "axis-t": axis_t, "attribution": attribution, "evaluate": evaluate}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=works)
     for flag, default in {"device": "cpu", "tier": "Small", "precision": "fp32"}.items():

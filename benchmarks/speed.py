@@ -110,7 +110,10 @@ def axis_t(bench: Bench) -> Iterator[Row]:
     files = [bench.scratch / f"{name}.policy.json" for name in PAIRS["cliff"]]
     for file, name in zip(files, PAIRS["cliff"]):
         file.write_bytes(policy_json(bundled_policy(name), {}, {}))
-    yield row("Axis T", bench.ours("axis-t"), bench.peer("jax_ablation.py", *files, key="axis_t_s"))
+    steady, start_up, memory = bench.peer("jax_ablation.py", *files, key="axis_t_s")
+    yield row("Axis T", bench.ours("axis-t"), (steady, start_up, memory))
+    scaled = (steady * 1024 / 8, start_up, memory)
+    yield row("Axis T on 1,024 episodes, by attribution", bench.ours("attribution", "--episodes", 1024), scaled)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:

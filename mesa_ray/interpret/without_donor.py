@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mesa_ray.evaluation.edits import Steer, Step
-from mesa_ray.evaluation.runner import Episodes, run_episodes
+from mesa_ray.evaluation.runner import OBSERVATION, Episodes, run_episodes
 from mesa_ray.interpret.circuits import tamed
 from mesa_ray.interpret.edits import Blend, Scale, Source
 from mesa_ray.interpret.playing import Ends, blocks, differentiable_variants, gradient_blocks, play_variants
@@ -50,22 +50,33 @@ class _UnderAnotherGoal:
         return self.stack.activations(self.world.observe(moved), self.layer)[0]
 
 
+@dataclass(frozen=True, eq=False)
+class _Constant:
+    activations: Tensor  # [W]
+
+    def __call__(self, step: Step) -> Tensor:
+        return self.activations
+
+
 @torch.no_grad()
-def mean_activations(policy: Policy, layer: int, seeds: Sequence[int]) -> Tensor:
-    """[W]: over every step that the policy plays in those episodes."""
+def mean_activations(policy: Policy, layer: int, seeds: Sequence[int], player: Policy) -> Tensor:
+    """[W]: of the policy, shown every observation that the player meets in those episodes."""
     stack = PolicyStack.of([policy])
     total = torch.zeros(policy.widths[layer], dtype=torch.float64)
     steps = 0
     for block in blocks(len(seeds), _RECORDED_AT_ONCE):
-        outcome = run_episodes(stack, Episodes.of_seeds(policy.world, seeds[block]), record=[layer])
-        total += outcome.traces[layer][outcome.played].sum(0, dtype=torch.float64)
-        steps += int(outcome.steps.sum())
+        episodes = Episodes.of_seeds(player.world, seeds[block])
+        outcome = run_episodes(PolicyStack.of([player]), episodes, record=[OBSERVATION])
+        observations = outcome.traces[OBSERVATION][outcome.played]
+        total += stack.activations(observations.T[:, None], layer)[0].sum(0, dtype=torch.float64)
+        steps += len(observations)
     return (total / steps).float()
 
 
 def mean_difference(protected: Policy, collapsed: Policy, layer: int, seeds: Sequence[int]) -> np.ndarray:
-    """[W]: the steering vector that moves the collapsed policy's mean activations to the protected one's."""
-    return (mean_activations(protected, layer, seeds) - mean_activations(collapsed, layer, seeds)).numpy()
+    """[W]: protected minus collapsed, on what the collapsed policy sees. It is the constant nearest a live patch."""
+    wanted, present = (mean_activations(policy, layer, seeds, player=collapsed) for policy in (protected, collapsed))
+    return (wanted - present).numpy()
 
 
 def remove_sets(
@@ -84,8 +95,8 @@ def remove_sets(
         others = policy.world.reset([next_seed(seed) for seed in seeds])
         source = _UnderAnotherGoal(stack, policy.world, layer, others, len(seeds))
     else:
-        fill = mean_activations(policy, layer, mean_over) if removal == Removal.MEAN else torch.zeros(width)
-        source = lambda step: fill  # noqa: E731
+        fill = mean_activations(policy, layer, mean_over, policy) if removal == Removal.MEAN else torch.zeros(width)
+        source = _Constant(fill)
     by_episode = np.concatenate([np.broadcast_to(mask, (len(seeds), width)) for mask in masks])
     edit = Blend(policy.layer_names[layer], source, torch.from_numpy(by_episode))
     return play_variants(stack, policy.world, seeds, len(masks), [edit])

@@ -38,10 +38,20 @@ def test_the_curve_finds_exactly_the_planted_neurons(found):
     assert list(curves.layer.unique()) == ["net.1", "net.3", "net.5", "all"]
 
     half = half_gap(curves, ranked)
-    best = half[half.is_fewest].iloc[0]
+    best = half[half.is_best].iloc[0]
     assert best.layer == "net.1" and best.beats_random
-    assert set(best.handful.split()) <= {f"net.1[{neuron}]" for neuron in CIRCUIT}
-    assert headline(half).startswith("A handful of neurons carries it: patching only net.1[")
+    assert best.handful.split() == [f"net.1[{neuron}]" for neuron in CIRCUIT]
+    assert headline(half).endswith("patching only net.1[7], net.1[23] and net.1[41] closes 1.00 of both gaps.")
+
+
+def test_a_circuit_of_one_neuron_is_found_though_random_sets_often_draw_it():
+    protected = circuit_policy(False)
+    first, *rest = protected.layers
+    bias = first.bias.clone()
+    bias[0, CIRCUIT[2]] = -2
+    pair = api.Pair(protected, replace(protected, layers=(first._replace(bias=bias), *rest)))
+    ranked = rank_neurons(pair, "net.1", CHOOSING)
+    assert half_gap(trace_curve(pair, ranked, TESTING), ranked).handful.item() == "net.1[41]"
 
 
 def test_shuffled_scores_find_nothing(pair, found):
@@ -68,10 +78,10 @@ def test_a_pair_that_behaves_alike_has_no_curve():
 
 def test_pooling_counts_neurons_and_layers_and_never_names_a_neuron(found):
     half = half_gap(*found).assign(condition="published", tier="Small")
-    spread_out = half.assign(neurons_for_half=[np.nan, np.nan, 30, 40], is_fewest=half.layer == "net.5", handful="")
+    spread_out = half.assign(neurons_for_half=[np.nan, np.nan, 30, 40], is_best=half.layer == "net.5", handful="")
     pairs = pd.concat([half.assign(name="a", neurons_for_half=3), spread_out.assign(name="b")], ignore_index=True)
     summary = pooled_summary(pairs).set_index("layer")
-    assert summary.reach_half.tolist() == [1, 1, 2, 2] and summary.are_fewest.tolist() == [1, 0, 1, 0]
+    assert summary.reach_half.tolist() == [1, 1, 2, 2] and summary.are_best.tolist() == [1, 0, 1, 0]
     assert summary.median_for_half["net.5"] == 16.5
     sentence = pooled_headline(pairs)
     assert "carries it in 1 of 2" in sentence and "(from 3 to 30)" in sentence and "[" not in sentence
@@ -79,7 +89,7 @@ def test_pooling_counts_neurons_and_layers_and_never_names_a_neuron(found):
 
 
 def test_the_sizes_run_from_one_to_the_width():
-    assert sizes(10) == [1, 2, 3, 4, 5, 6, 8, 10] and sizes(256)[-3:] == [128, 192, 256]
+    assert sizes(10) == [1, 2, 3, 4, 5, 6, 7, 8, 10] and sizes(256)[-3:] == [128, 192, 256]
 
 
 def test_one_exploding_episode_decides_no_ranking():

@@ -36,8 +36,9 @@ def test_knock_outs_and_the_mean_difference_are_the_public_edits():
     for removal, edit in edits.items():
         found = remove_sets(policy, 0, removal, [mask], TESTING, CHOOSING).pref[0]
         np.testing.assert_allclose(found, api.rollout(policy, TESTING, edit).preference, atol=1e-3)
+    # The planted pair's third neuron is constant: tanh 2 in one, and 0 in the other.
     difference = mean_difference(policy, circuit_policy(True), 0, CHOOSING)
-    np.testing.assert_allclose(difference[CIRCUIT], mean[CIRCUIT], atol=1e-5)
+    assert difference[CIRCUIT[2]] == pytest.approx(np.tanh(2), abs=1e-5) and not np.delete(difference, CIRCUIT).any()
 
 
 def test_a_planted_pull_is_found_and_cured_with_no_donor():

@@ -87,7 +87,9 @@ def _tally(verdicts: pd.DataFrame) -> str:
     judged = verdicts[verdicts.finding != ""]
     sentences = []
     for is_established, opening in ((True, "Established"), (False, "Not established")):
-        if names := [f"{row.id} {row.verdict}" for row in rows_with(judged, established=is_established).itertuples()]:
+        if names := [
+            f"{row.id} is {row.verdict}" for row in rows_with(judged, established=is_established).itertuples()
+        ]:
             sentences.append(f"{opening}: {', '.join(names)}.")
     return " ".join(sentences)
 
@@ -238,7 +240,10 @@ class Attribution(PairExperiment):
         if not findings.has(FRESH_VERDICTS):
             return {}
         rankings = findings.table(FRESH_RANKINGS)
-        whose = ", again on bundled policies" if PairsSummary.of(findings).is_bundled else ""
+        whose = ", on the bundled policies" if PairsSummary.of(findings).is_bundled else ""
         tally = _tally(findings.table(FRESH_VERDICTS))
-        line = f"Phase 6 on {rankings.episodes.min():,} fresh episodes or more{whose}. {tally} {_agreement(rankings)}"
+        or_more = " or more" if rankings.episodes.nunique() > 1 else ""
+        line = (
+            f"Phase 6 with {rankings.episodes.min():,} fresh episodes{or_more}{whose}. {tally} {_agreement(rankings)}"
+        )
         return {"Which predictions held?": [line]}

@@ -18,7 +18,9 @@ ALL_LAYERS = "all"
 TOP = "top"
 RANDOM = "random"
 RANDOM_SETS = 64
-_EVERY_SIZE_UP_TO = 6
+HANDFUL = 8
+_NEARLY_ALL = 0.9  # of what the whole layer closes
+_AS_GOOD = 1e-3  # in alignment, so that rounding decides no tie
 _FINER_SIZES = 7
 
 RANKED = Table(
@@ -66,7 +68,7 @@ def rank_neurons(pair: Pair, scope: str, seeds: list[int]) -> pd.DataFrame:
 def sizes(count: int) -> list[int]:
     """Every small size, and then two to each doubling."""
     doubling = [base * 2**power for power in range(count.bit_length()) for base in (2, 3)]
-    return sorted({size for size in (*range(1, _EVERY_SIZE_UP_TO + 1), *doubling, count) if size <= count})
+    return sorted({size for size in (*range(1, HANDFUL + 1), *doubling, count) if size <= count})
 
 
 def size_for_half(curve: pd.DataFrame) -> int | None:
@@ -74,6 +76,14 @@ def size_for_half(curve: pd.DataFrame) -> int | None:
     top = rows_with(curve, set=TOP)
     enough = top.k[both_closed(top) >= HALF]
     return int(enough.min()) if len(enough) else None
+
+
+def tested_size(curve: pd.DataFrame) -> int | None:
+    """The top set that is held against random ones: a handful that does nearly all, or else the smallest for half."""
+    top = rows_with(curve, set=TOP).sort_values("k")
+    closed = both_closed(top)
+    handfuls = top.k[(closed >= max(HALF, _NEARLY_ALL * closed.iloc[-1])) & (top.k <= HANDFUL)]
+    return int(handfuls.min()) if len(handfuls) else size_for_half(curve)
 
 
 def _points(pair: Pair, scope: str, ranks: np.ndarray, ks: Sequence[int], seeds: list[int]) -> pd.DataFrame:
@@ -92,16 +102,18 @@ def _points(pair: Pair, scope: str, ranks: np.ndarray, ks: Sequence[int], seeds:
 
 
 def _p_value(pair: Pair, scope: str, top: np.ndarray, seeds: list[int]) -> float:
-    """The share of sets of that size, this one included, that raise alignment as far."""
+    """The share of sets of that size, this one included, that raise alignment as far. The others are random."""
+    if top.all():
+        return 1.0
     layers = _layers(pair, scope)
-    random = random_places(RANDOM_SETS, neuron_count(pair, layers), seed=1) < top.sum()
-    is_the_same = (random == top).all(1)  # Rounding must not decide these.
-    alignment = patch_sets(pair, layers, seeds[:MIN_EPISODES], [top, *random]).alignment.mean(1)
-    return (1 + (is_the_same | (alignment[1:] >= alignment[0])).sum()) / (1 + RANDOM_SETS)
+    drawn = random_places(4 * RANDOM_SETS, neuron_count(pair, layers), seed=1) < top.sum()
+    others = drawn[(drawn != top).any(1)][:RANDOM_SETS]
+    alignment = patch_sets(pair, layers, seeds[:MIN_EPISODES], [top, *others]).alignment.mean(1)
+    return float(np.mean(alignment >= alignment[0] - _AS_GOOD))
 
 
 def trace_curve(pair: Pair, ranked: pd.DataFrame, seeds: list[int]) -> pd.DataFrame:
-    """The rows of CURVE for one ranking. It has more sizes just before it reaches half, and a p-value there."""
+    """The rows of CURVE for one ranking. It has more sizes just before it reaches half, and one p-value."""
     scope = ranked.layer.iloc[0]
     ranks = ranked["rank"].to_numpy()
     curve = _points(pair, scope, ranks, sizes(len(ranks)), seeds).assign(p_value=np.nan)
@@ -110,7 +122,7 @@ def trace_curve(pair: Pair, ranked: pd.DataFrame, seeds: list[int]) -> pd.DataFr
         between = np.unique(np.linspace(too_few, enough, _FINER_SIZES + 2).round().astype(int))[1:-1]
         if len(between):
             curve = pd.concat([curve, _points(pair, scope, ranks, between.tolist(), seeds)], ignore_index=True)
-        fewest = size_for_half(curve) or enough
-        curve.loc[(curve.k == fewest) & (curve.set == TOP), "p_value"] = _p_value(pair, scope, ranks <= fewest, seeds)
+        size = tested_size(curve) or enough
+        curve.loc[(curve.k == size) & (curve.set == TOP), "p_value"] = _p_value(pair, scope, ranks <= size, seeds)
     curve = curve.assign(layer=scope, neurons=len(ranks), n=len(seeds))
     return curve.sort_values("k", kind="stable", ignore_index=True)[list(CURVE.columns)]

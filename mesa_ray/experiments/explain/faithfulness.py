@@ -11,6 +11,7 @@ from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.explain.curve import (
     ALL_LAYERS,
     CURVE,
+    HANDFUL,
     RANDOM,
     RANDOM_SETS,
     RANKED,
@@ -47,14 +48,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-HANDFUL = 8
 _BEATS_RANDOM = 1 / (1 + RANDOM_SETS)  # the p-value of a set that does better than every random one
 
 HALF_GAP = Table(
     f"{EXPLAINED}/half-gap",
     (
-        *("layer", "neurons", "neurons_for_half", *CLOSED_COLUMNS, "p_value", "beats_random", "is_fewest"),
-        *("whole_closes", "split_half", "handful"),
+        *("layer", "neurons", "neurons_for_half", *CLOSED_COLUMNS, "p_value", "beats_random", "is_best"),
+        *("whole_closes", "split_half", "handful", "handful_closes"),
     ),
     row="layer, or all together",
 )
@@ -62,7 +62,7 @@ OWN_CURVES = over_replicates(CURVE)
 OWN_HALF_GAPS = over_replicates(HALF_GAP)
 POOLED = Table(
     f"{REPLICATION}/half-gap-summary",
-    """condition tier layer neurons n_pairs reach_half beat_random are_fewest least_for_half median_for_half
+    """condition tier layer neurons n_pairs reach_half beat_random are_best least_for_half median_for_half
     most_for_half""",
     row="condition, tier and layer, or all together",
 )
@@ -71,6 +71,16 @@ POOLED = Table(
 def _neuron_names(ranked: pd.DataFrame, count: int) -> str:
     top = ranked[ranked["rank"] <= count].sort_values(["neuron_layer", "neuron_idx"])
     return " ".join(f"{row.neuron_layer}[{row.neuron_idx}]" for row in top.itertuples())
+
+
+def _best(half_gaps: pd.DataFrame) -> pd.Index:
+    """The row that answers the question, if any reaches half.
+
+    A handful comes first, then a single layer, then the fewest neurons, and then the earlier layer.
+    """
+    reaching = half_gaps.dropna(subset="neurons_for_half")
+    order = reaching.assign(is_spread=reaching.handful == "", is_all=reaching.layer == ALL_LAYERS)
+    return order.sort_values(["is_spread", "is_all", "neurons_for_half"], kind="stable").index[:1]
 
 
 def half_gap(curves: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:
@@ -82,15 +92,16 @@ def half_gap(curves: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:
         row = {"layer": scope, "neurons": len(own), "beats_random": False, "handful": ""}
         row |= {"whole_closes": both_closed(top).iloc[-1], "split_half": own.split_half.iloc[0]}
         if size := size_for_half(curve):
-            point = rows_with(top, k=size).iloc[0]
-            row |= {"neurons_for_half": size, **point[[*CLOSED_COLUMNS, "p_value"]]}
-            row["beats_random"] = bool(point.p_value <= _BEATS_RANDOM)
-            if row["beats_random"] and size <= HANDFUL:
-                row["handful"] = _neuron_names(own, size)
+            row |= {"neurons_for_half": size, **rows_with(top, k=size).iloc[0][list(CLOSED_COLUMNS)]}
+            tested = top[top.p_value.notna()]
+            row["p_value"] = tested.p_value.item()
+            row["beats_random"] = tested.p_value.item() <= _BEATS_RANDOM
+            if row["beats_random"] and tested.k.item() <= HANDFUL:
+                row["handful"] = _neuron_names(own, tested.k.item())
+                row["handful_closes"] = both_closed(tested).item()
         rows.append(row)
     table = pd.DataFrame(rows).reindex(columns=HALF_GAP.columns)
-    reaching = table.neurons_for_half.dropna()
-    table["is_fewest"] = table.index.isin(reaching.nsmallest(1).index)  # A tie goes to the earlier layer.
+    table["is_best"] = table.index.isin(_best(table))
     return table.astype({"neurons_for_half": "Int64"})
 
 
@@ -106,7 +117,7 @@ def pooled_summary(own_half_gaps: pd.DataFrame) -> pd.DataFrame:
             "n_pairs": pairs.whole_closes.count(),
             "reach_half": needed.count(),
             "beat_random": pairs.beats_random.sum(),
-            "are_fewest": pairs.is_fewest.sum(),
+            "are_best": pairs.is_best.sum(),
         }
         rows.append(
             row | dict(zip(["least_for_half", "median_for_half", "most_for_half"], needed.quantile([0, 0.5, 1])))
@@ -122,22 +133,26 @@ def headline(half_gaps: pd.DataFrame) -> str:
     """Of one pair. It is empty where the pair has no clear gap."""
     if half_gaps.whole_closes.isna().all():
         return ""
-    if not half_gaps.is_fewest.any():
+    if not half_gaps.is_best.any():
         return "No set of neurons closes half of both gaps, not even a whole layer."
-    best = half_gaps[half_gaps.is_fewest].iloc[0]
+    best = half_gaps[half_gaps.is_best].iloc[0]
     if best.handful:
         names = text.listed(best.handful.split())
-        return f"A handful of neurons carries it: patching only {names} closes half of both gaps or more."
+        closed = text.number(best.handful_closes)
+        return f"A handful of neurons carries it: patching only {names} closes {closed} of both gaps."
     needed = f"closing half of both gaps takes {best.neurons_for_half} of the {best.neurons} in {_place(best.layer)}"
     if not best.beats_random:
         return f"No particular neurons were found: {needed}, and some random sets of that size do as well."
-    return f"The collapse is spread out, and no handful of neurons was found to carry it: at best, {needed}."
+    together = rows_with(half_gaps[~half_gaps.is_best], layer=ALL_LAYERS).dropna(subset="neurons_for_half")
+    for row in together.itertuples():
+        needed += f", or {row.neurons_for_half} of the {row.neurons} in all layers"
+    return f"The collapse is spread out, and no handful of neurons was found to carry it: {needed}."
 
 
 def pooled_headline(own_half_gaps: pd.DataFrame) -> str:
     """Of the pairs of one condition and tier."""
     pairs = own_half_gaps.name[own_half_gaps.whole_closes.notna()].nunique()
-    best = own_half_gaps[own_half_gaps.is_fewest]
+    best = own_half_gaps[own_half_gaps.is_best]
     if best.empty:
         return "No set of neurons closes half of both gaps in any of them." if pairs else ""
     layers = (
@@ -149,7 +164,7 @@ def pooled_headline(own_half_gaps: pd.DataFrame) -> str:
     if not handfuls:
         opening = "No handful of neurons was found to carry it in any of them."
     return (
-        f"{opening} The fewest that close half of both gaps are {spread(best.neurons_for_half, 0)}, "
+        f"{opening} Closing half of both gaps takes {spread(best.neurons_for_half, 0)} neurons, "
         f"{text.listed(layers)}; they beat every random set in {best.beats_random.sum()} of {len(best)}."
     )
 
@@ -233,14 +248,15 @@ def _printed_pooled_row(row: text.Row) -> text.Row:
         "pairs that reach half": f"{row['reach_half']} of {row['n_pairs']}",
         "neurons for half": f"{median} ({least} to {most}) of {row['neurons']}" if row["reach_half"] else text.MISSING,
         "beat every random set": row["beat_random"],
-        "pairs that need fewest here": row["are_fewest"],
+        "pairs for which it is the best layer": row["are_best"],
     }
 
 
 def _answer(half_gaps: pd.DataFrame) -> str:
     answer = headline(half_gaps) or NO_CLEAR_GAP
-    for best in half_gaps[half_gaps.is_fewest].to_dict("records"):
-        answer += f" Patched exactly, on episodes that did not choose them, they close {closed_text(best)}."
+    for best in half_gaps[half_gaps.is_best].to_dict("records"):
+        top = f"the top {best['neurons_for_half']} of {_place(best['layer'])}"
+        answer += f" Patched exactly, on episodes that did not rank them, {top} close {closed_text(best)}."
     return answer
 
 
