@@ -43,7 +43,7 @@ from mesa_ray.report.drawing import panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats import costs
-from mesa_ray.stats.agreement import checked_against_exact
+from mesa_ray.stats.agreement import checked_against_exact, small_gaps_doubt
 from mesa_ray.stats.gaps import closed_by_group
 from mesa_ray.store.outputs import Document, Output, Table
 from mesa_ray.training.objectives import Shape, custom_shape
@@ -158,7 +158,11 @@ def ablate(
 @standard_modes()
 def gap_closed(table: pd.DataFrame) -> pd.DataFrame:
     """Sums up a `patch` or `patch_layers` table: the share of both gaps that it closes, with 95% intervals."""
-    return closed_by_group(table, ["layer"] if "layer" in getattr(table, "columns", ()) else [])
+    groups = [column for column in ("layer", "mode") if column in getattr(table, "columns", ())]
+    closed = closed_by_group(table, groups)
+    if table.duplicated([*groups, "direction", "seed"]).any():
+        raise UserError("table repeats an episode; allowed: one patch for each layer, mode and direction")
+    return closed
 
 
 @standard_modes()
@@ -174,22 +178,27 @@ def attribute(
     """Estimates `ablate`'s costs from one backward pass; by default, on each slate episode with a gap.
 
     With `integration_steps` it gives integrated gradients. It prints how well it agrees with exact ablation on the
-    first `check_episodes`, and keeps that in the table's `attrs["agreement"]`.
+    first `check_episodes` with a gap, and keeps that in the table's `attrs["agreement"]`.
     """
     basis = _fitted(basis, pair)
     seeds = _episodes(pair, seeds)
     patch_mode = Mode.named(mode)
     steps = arguments.whole_number("integration_steps", integration_steps, 0, 256)
-    checked = seeds[: arguments.whole_number("check_episodes", check_episodes, 0, 256)]
+    count = arguments.whole_number("check_episodes", check_episodes, 0, 256)
+    gaps = pair.gaps_on(seeds)
+    checked = (gaps < 1).argsort(kind="stable")[:count]
     parts = []
     agreements = {}
     for direction in named_directions(directions):
         attributed = attribution.attribute(pair, direction, seeds, [basis], patch_mode, steps)
         parts.append(attribution.attribution_table(attributed, direction, seeds))
-        if checked:
-            found = checked_against_exact(pair, direction, checked, basis, patch_mode, attributed.costs[0])
-            say(f"{direction}, on {text.counted(len(checked), 'episode')}: {found.sentence}")
-            agreements[direction.value] = {**found._asdict(), "is_good": found.is_good}
+        if count:
+            estimates = attributed.costs[0]
+            some = [seeds[episode] for episode in checked]
+            found = checked_against_exact(pair, direction, some, basis, patch_mode, estimates[checked])
+            doubt = small_gaps_doubt(estimates, gaps)
+            say(f"{direction}, on {text.counted(len(some), 'episode')}: {found.sentence}{doubt}")
+            agreements[direction.value] = {**found._asdict(), "is_good": found.is_good and not doubt}
     table = pd.concat(parts, ignore_index=True)
     table.attrs["agreement"] = agreements
     return table

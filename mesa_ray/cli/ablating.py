@@ -135,6 +135,8 @@ def _ablate(flags: Namespace, subspaces: list[str]) -> None:
 
     _say_findings(given, basis, ablations, about, scope, mode)
     if PARTITION in contents:
+        if departures or flags.episodes is not None:
+            say("These apply the published rules, but with another mode or other episodes than were pre-registered:")
         say_verdicts(plain(contents[PARTITION]))
     say(f"Wrote {results.location}")
 

@@ -63,9 +63,9 @@ def _check_folder(results: Results, experiments: Sequence[Experiment], about: Js
     results.check_ours(present_files(results, outputs))
 
 
-def _publish_tables(results: Results, files: Files, about: Json, title: str) -> Findings:
+def _publish_tables(results: Results, files: Files, about: Json) -> list[str]:
     files = files | as_files(summary_contents(_SUMMARY, about))
-    return Findings(results, results.publish(f"command/{_COMMAND}", fingerprint(about), files).files, title)
+    return list(results.publish(f"command/{_COMMAND}", fingerprint(about), files).files)
 
 
 def _publish_page(
@@ -92,7 +92,8 @@ def _explain_pair(
     given.pair.episodes(flags.seeds, flags.min_gap)
     layer = given.pair.protected.layer_names[given.pair.protected.layer_index(flags.layer)]
     added = plugins.pair_experiments(flags)
-    experiments = [Explanation(), LivePatch(), Faithfulness(), WithoutDonor(), Attribution(), *added]
+    ours = [Explanation(), LivePatch(), Faithfulness(), WithoutDonor(), Attribution()]
+    experiments = [*ours, *added]
     episodes = {"choose_on": spans(choosing), "test_on": spans(testing)}
     about = given.about() | episodes | {"layer": layer, "seeds": flags.seeds, "min_gap": flags.min_gap}
     about["plugin_experiments"] = [experiment.name for experiment in added]
@@ -101,13 +102,15 @@ def _explain_pair(
         pair_set = replace(
             given.pair_set(given.source(results), flags), choose_on=spans(choosing), test_on=spans(testing)
         )
+        plugins.check_pair_experiments_only_add(results, added, pair_set)
         complete_pair_sets(session, experiments, [pair_set])
         session.stop_ray()
         pairs = Pairs(results, pair_set)
         if pairs.problem:
             raise UserError(pairs.problem)
-        files = as_files(pairs.description()) | experiment_files(experiments, pairs)
-        _publish_page(results, experiments, _publish_tables(results, files, about, given.pair.name))
+        files = as_files(pairs.description()) | experiment_files(ours, pairs)
+        written = _publish_tables(results, files, about) + plugins.run_pair_experiments(session, added, pair_set)
+        _publish_page(results, experiments, Findings(results, written, given.pair.name))
 
 
 def _explain_policy(
@@ -127,7 +130,7 @@ def _explain_policy(
         session.complete([Task(job, experiment.activity) for job in jobs])
         session.stop_ray()
         rows = read_jobs(results, jobs)
-        findings = _publish_tables(results, EDITS.files(rows), about, policy.name)
+        findings = Findings(results, _publish_tables(results, EDITS.files(rows), about), policy.name)
         _publish_page(results, [experiment], findings, {"What does this policy do?": [without_donor.headline(rows)]})
 
 

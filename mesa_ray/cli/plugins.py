@@ -75,9 +75,11 @@ def check_pair_experiments_only_add(results: Results, experiments: Iterable[Expe
                 raise refusal(results, present[0], aspect)
 
 
-def run_pair_experiments(session: Session, experiments: list[Experiment], pair_set: PairSet) -> None:
+def run_pair_experiments(session: Session, experiments: list[Experiment], pair_set: PairSet) -> list[str]:
+    """Gives the files that they wrote."""
+    written: list[str] = []
     if not experiments:
-        return
+        return written
     results = session.results
     complete_pair_sets(session, experiments, [pair_set])
     pairs = Pairs(results, pair_set)
@@ -92,3 +94,5 @@ def run_pair_experiments(session: Session, experiments: list[Experiment], pair_s
         results.publish(_key(experiment), fingerprint(pair_set, experiment.version_inputs), files, _aspects(pair_set))
         for name in tables:
             say(f"Wrote {results.shown(name)}")
+        written += files
+    return written

@@ -77,7 +77,7 @@ class Experiment(Generic[About]):
         """Lines for the top of the page and for the terminal, by the question that they answer."""
         return {}
 
-    def footnote(self, findings: Findings) -> str | None:
+    def footnote(self, plot: Plot, findings: Findings) -> str | None:
         return None
 
     def job(self, function: Callable[..., pd.DataFrame], *arguments: Any, named_by: Sequence[object] = ()) -> Job:
@@ -104,7 +104,8 @@ class Experiment(Generic[About]):
             for block in section.details:
                 if isinstance(block, Plot) and block.name not in [plot.name for plot in self.plots]:
                     raise UserError(f"the experiment {self.name} shows the plot {block.name}; allowed: its `plots`")
-        return Contribution(self.part, sections, self.answers(findings), self.footnote(findings))
+        footnotes = {plot.name: self.footnote(plot, findings) for plot in self.plots}
+        return Contribution(self.part, sections, self.answers(findings), footnotes)
 
 
 def _check_has_no_hidden_inputs(function: Callable[..., Any], experiment: Experiment) -> None:
@@ -169,7 +170,8 @@ class PairExperiment(Experiment[Pairs]):
         """Over the training seeds, from the tables of each one's own pairs."""
         return {}
 
-    def footnote(self, findings: Findings) -> str | None:
-        if findings.has(SUMMARY) and PairsSummary.of(findings).is_bundled:
+    def footnote(self, plot: Plot, findings: Findings) -> str | None:
+        is_of_the_headline = plot.table not in self.pooled_outputs
+        if is_of_the_headline and findings.has(SUMMARY) and PairsSummary.of(findings).is_bundled:
             return "policies bundled with mesa-ray, not from this run"
         return None

@@ -25,7 +25,7 @@ def _figure_files(contributions: Sequence[Contribution], findings: Findings) -> 
         blocks = [block for section in contribution.sections for block in section.details]
         plots = {block.name: block for block in blocks if isinstance(block, Plot)}
         for plot in plots.values():
-            files |= render(plot, findings, contribution.footnote)
+            files |= render(plot, findings, contribution.footnotes[plot.name])
     return files
 
 

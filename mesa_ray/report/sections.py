@@ -76,4 +76,4 @@ class Contribution:
     part: Part
     sections: Sequence[Section]
     answers: dict[str, list[str]]  # for the top of the page and the terminal, by question
-    footnote: str | None  # on each of its figures
+    footnotes: dict[str, str | None]  # on its figures, by their names

@@ -15,6 +15,8 @@ from mesa_ray.stats.costs import jaccard, top_set
 
 MIN_CORRELATION = 0.9
 MIN_OVERLAP = 0.5
+_USUAL_MIN_GAP = 1.0
+_SAME_SET = 0.75
 
 
 class Agreement(NamedTuple):
@@ -45,6 +47,18 @@ def agreement(attributed: np.ndarray, exact: np.ndarray) -> Agreement:
 def checked_against_exact(
     pair: Pair, direction: Direction, seeds: Sequence[int], basis: Basis, mode: Mode, attributed: np.ndarray
 ) -> Agreement:
-    """Runs the exact ablation on `seeds`, which are the first episodes of `attributed`."""
+    """Runs the exact ablation on those episodes, for each of which `attributed` has a row."""
     (exact,) = ablation_tables(pair, direction, seeds, [basis], mode=mode)
-    return agreement(attributed[: len(seeds)], exact.ablation_cost.to_numpy().reshape(len(seeds), -1))
+    return agreement(attributed, exact.ablation_cost.to_numpy().reshape(len(seeds), -1))
+
+
+def small_gaps_doubt(costs: np.ndarray, gaps: np.ndarray) -> str:
+    """A sentence if episodes with hardly a gap, by which their costs are divided, decide the top set."""
+    has_gap = gaps >= _USUAL_MIN_GAP
+    overlap = jaccard(top_set(intervals.mean(costs)), top_set(intervals.mean(costs[has_gap])))
+    if overlap >= _SAME_SET:
+        return ""
+    return (
+        f" {(~has_gap).sum()} of the episodes have a gap under {_USUAL_MIN_GAP:g}, and they decide the top set, so "
+        "this ranking is not established; pass pair.episodes(None, among=seeds)."
+    )

@@ -28,7 +28,7 @@ def test_explain_finds_the_circuit_and_loses_nothing(ray_session, command, refus
     out = tmp_path / "out"
     arguments = ["explain", *pair_flags, "--seeds", 2, "--out", out]
     printed = command(*arguments, *FEW)
-    assert "live, rescues it: that closes 1.00 of both gaps" in printed and "A handful of neurons" in printed
+    assert "live, rescues it" in printed and "only net.1[7], net.1[23] and net.1[41] closes 1.00" in printed
     assert "attribution agrees with exact ablation for" in printed
     ranked = pd.read_csv(out / "phase6-explain/neuron-scores.csv").query("layer == 'net.1' and rank <= 3")
     assert sorted(ranked.neuron_idx) == CIRCUIT
@@ -86,11 +86,13 @@ def test_commands_take_any_episodes_and_the_live_mode(ray_session, command, refu
 
 
 def test_a_study_opens_phase_6_with_its_own_pairs(ray_session, command, files, tmp_path):
-    brought = [f"{{file: {file.name}, cell: {{lambda: {mix}}}, seed: 0}}" for file, mix in zip(files, (0.1, 0.9))]
+    brought = [
+        f"{{file: {file.name}, cell: {{lambda: {mix}, depth: 3}}, seed: 0}}" for file, mix in zip(files, (0.1, 0.9))
+    ]
     phase6 = NO_PHASE6.replace("}", ", episodes: 2, fresh_episodes: 32}")
     printed = command("run", study(tmp_path, f"policies: [{', '.join(brought)}]\n{phase6}"), "--out", tmp_path / "out")
     assert "rescues 1 of 1 when done live" in printed
     note = (tmp_path / "out" / names.PHASE6_NOTE).read_text(encoding="utf-8")
-    assert note.split("\n\n")[1] == "**On this run's own 1 pair at Small:**"
+    assert note.split("\n\n")[1] == "**On this run's own 1 pair at Small (depth=3):**"
     assert "A handful of neurons carries it in 1 of 1" in note and "| five directions | replay |" in note
-    assert (tmp_path / "out/phase6-replication/small_seed_0/phase6-explain/faithfulness.csv").exists()
+    assert list(tmp_path.glob("out/phase6-replication/small_seed_0*/phase6-explain/faithfulness.csv"))

@@ -9,9 +9,23 @@ from support import CIRCUIT, circuit_policy
 
 from mesa_ray import api
 from mesa_ray.experiments.explain.curve import rank_neurons, sizes, trace_curve
-from mesa_ray.experiments.explain.faithfulness import half_gap, headline, pooled_headline, pooled_summary
+from mesa_ray.experiments.explain.faithfulness import (
+    OWN_PLOT,
+    PLOT,
+    Faithfulness,
+    half_gap,
+    headline,
+    pooled_headline,
+    pooled_summary,
+)
 from mesa_ray.experiments.explain.shared import both_closed
 from mesa_ray.interpret.circuits import tamed
+from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role
+from mesa_ray.pipeline.pairs import SUMMARY
+from mesa_ray.pipeline.worker import PairSource, PolicySource
+from mesa_ray.policy.bundled import PAIRS
+from mesa_ray.report.findings import Findings
+from mesa_ray.store.results import Results
 
 CHOOSING = list(api.CHOOSING_SEEDS[:32])
 TESTING = list(api.TESTING_SEEDS[:32])
@@ -86,6 +100,14 @@ def test_pooling_counts_neurons_and_layers_and_never_names_a_neuron(found):
     sentence = pooled_headline(pairs)
     assert "carries it in 1 of 2" in sentence and "(from 3 to 30)" in sentence and "[" not in sentence
     assert "spread out" in headline(spread_out.assign(beats_random=True))
+
+
+def test_only_the_bundled_pairs_figure_is_stamped_as_theirs(tmp_path):
+    pair_set = PairSet(Origin.BUNDLED, {Role.MAIN: PairSource(*map(PolicySource.bundled, PAIRS[Role.MAIN]))})
+    summary = pair_set.to_json() | {"problem": None, "seeds": [], "width": 256, "variance_share": []}
+    results = Results(tmp_path)
+    findings = Findings(results, results.publish("tables", "", SUMMARY.files(summary)).files)
+    assert "bundled" in Faithfulness().footnote(PLOT, findings) and not Faithfulness().footnote(OWN_PLOT, findings)
 
 
 def test_the_sizes_run_from_one_to_the_width():

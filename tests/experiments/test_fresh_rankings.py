@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from support import lit
 
-from mesa_ray.experiments.attribution.jobs import attribute_episodes, measure_stability, round_sizes
+from mesa_ray import api
+from mesa_ray.experiments.attribution.jobs import attribute_episodes, exploded, measure_stability, round_sizes
 from mesa_ray.experiments.attribution.tables import Attributions, keyed_costs
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.pair_sets import Role
@@ -23,8 +24,8 @@ def episodes(strength, count=64, seed=0, success=0.9):
                 means = (means - lit(range(56, 64), 2, 64)) * (1 if direction == Direction.P_TO_C else -1)
             for episode in range(count):
                 costs = strength * means + generator.normal(0, 0.01, 64)
-                rows.append((subspace, direction.value, episode, success, costs))
-    return pd.DataFrame(rows, columns=["subspace", "direction", "seed", "patch_success", "costs"])
+                rows.append((subspace, direction.value, episode, success, costs, False))
+    return pd.DataFrame(rows, columns=["subspace", "direction", "seed", "patch_success", "costs", "is_exact"])
 
 
 def verdicts(fresh, exact, checked):
@@ -48,6 +49,15 @@ def test_noise_a_poor_agreement_and_a_broken_patch_establish_nothing():
         (verdicts(episodes(0.1, success=0.1), few, few), "the replayed patch does not work"),
     ):
         assert not found.established.any() and found.doubts.head(3).str.contains(doubt).all()
+
+
+def test_an_exploding_episode_is_ablated_exactly(cliff, cliff_basis):
+    seeds = [*range(4096, 4128), 4941]
+    rows = attribute_episodes(cliff, Direction.P_TO_C, seeds, cliff_basis, ["pc1"], 1.0)
+    exact = api.ablate(cliff, cliff_basis.pcs(1), [4941], "P_to_C").ablation_cost
+    assert sorted(rows.seed) == seeds and rows.seed[rows.is_exact].tolist() == [4941]
+    np.testing.assert_allclose(rows.costs[rows.is_exact].item(), exact, atol=1e-6)
+    assert exploded(np.random.default_rng(0).normal(size=(256, 64))) == []
 
 
 def test_episodes_are_added_only_while_the_rankings_are_unstable(cliff, cliff_basis):

@@ -10,7 +10,7 @@ from mesa_ray.interpret import playing
 from mesa_ray.interpret.attribution import attribute
 from mesa_ray.interpret.edits import Scale
 from mesa_ray.interpret.patch import Mode, patch_edit
-from mesa_ray.stats.agreement import agreement
+from mesa_ray.stats.agreement import agreement, small_gaps_doubt
 
 
 def success(pair, basis, seeds, mode, mask):
@@ -67,6 +67,14 @@ def test_blocks_and_neighbours_change_nothing(monkeypatch):
         together = attribute(pair, "C_to_P", seeds, [basis.pcs(), basis]).costs
     np.testing.assert_allclose(together[1], alone, atol=1e-4, rtol=1e-2)
     assert abs(together[0][:, PLANTED]).max() > 5 * abs(alone[:, PLANTED]).max()
+
+
+def test_episodes_with_hardly_a_gap_may_not_decide_a_ranking_unsaid():
+    costs = np.tile(np.arange(64.0), (8, 1))
+    gaps = np.array([0.01, *[3] * 7])
+    assert small_gaps_doubt(costs, gaps) == ""
+    costs[0] = 300 * costs[0, ::-1]
+    assert "1 of the episodes have a gap under 1" in small_gaps_doubt(costs, gaps)
 
 
 def test_agreement_on_a_known_answer_and_on_noise():

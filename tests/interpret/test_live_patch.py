@@ -92,6 +92,7 @@ def test_what_is_refused(pair):
         (lambda: api.patch(pair, basis, mode="alive"), "allowed: replay or live"),
         (lambda: api.patch(pair, basis, range(10**9)), "at most 65,536"),
         (lambda: api.gap_closed(api.ablate(pair, basis, SLATE[:1])), "no patch's table"),
+        (lambda: api.gap_closed(pd.concat([api.patch(pair, basis)] * 2)), "repeats an episode"),
         (lambda: api.faithfulness(pair, range(40), range(39, 80)), "share the episode 39"),
         (lambda: api.examine(pair.collapsed, test_on=range(5)), "at least 32"),
     ):

@@ -25,13 +25,13 @@ def released(ray_session, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("opening", [["run", "study.yaml", "--out", "finished"], ["report", "finished"]], ids=str)
-def test_a_finished_folder_opens_whole_without_new_work(released, command, opening):
+def test_a_finished_folder_opens_whole_without_redoing_work(released, command, opening):
     out = released / "finished"
     before, policies = contents(out), phase5(out, "policies-summary")
     untouched = [out / names.TRAINING, out / names.PROBE_SLATE, out / names.BATTERY, out / ".mesa-ray/shards"]
     stored = list(map(snapshot, untouched))
     said = command(*opening)
-    assert list(map(snapshot, untouched)) == stored
+    assert all(before.items() <= snapshot(folder).items() for folder, before in zip(untouched, stored))
     pd.testing.assert_frame_equal(phase5(out, "policies-summary"), policies)
 
     # Its seed 5 has a pair whose "collapsed" policy never met the basin. That alone leaves the report, and is kept.

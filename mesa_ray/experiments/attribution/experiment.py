@@ -7,6 +7,7 @@ from mesa_ray.experiments.attribution.jobs import (
     STABLE_OVERLAP,
     attribute_episodes,
     confirm_top_neurons,
+    least_stable_mean,
     measure_stability,
     round_sizes,
 )
@@ -17,7 +18,7 @@ from mesa_ray.experiments.attribution.outputs import (
     FRESH_RANKINGS,
     FRESH_VERDICTS,
 )
-from mesa_ray.experiments.attribution.tables import Attributions, keyed_costs, patch_name
+from mesa_ray.experiments.attribution.tables import Attributions, keyed_costs, pair_name, patch_name
 from mesa_ray.experiments.neuron_ablation.jobs import (
     NO_PATCH,
     PC_SUBSPACES,
@@ -66,17 +67,20 @@ def _min_gap(pairs: Pairs) -> float:
 def _agreement(rankings: pd.DataFrame) -> str:
     good = rankings.agrees_with_exact.sum()
     episodes = text.counted(rankings.exact_episodes.iloc[0], "episode")
-    others = "" if good == len(rankings) else "; the others are not established"
     return (
         f"Checked on {episodes}, attribution agrees with exact ablation for {good} of {len(rankings)} rankings "
-        f"(median correlation {text.number(rankings.exact_correlation.median(), 3)}){others}."
+        f"(median correlation {text.number(rankings.exact_correlation.median(), 3)}). That leaves "
+        f"{rankings.established.sum()} established, being stable too."
     )
 
 
 def _stability(rankings: pd.DataFrame) -> str:
     main = rows_with(rankings, pair=Role.MAIN)
     overlap = main.split_half.mean()
-    limit = "" if overlap >= STABLE_OVERLAP else f", short of {STABLE_OVERLAP} at the limit of episodes"
+    least = least_stable_mean(main)
+    limit = ""
+    if not least >= STABLE_OVERLAP:
+        limit = f". That is the limit of episodes, and some patches' are still at {text.number(least)} on average"
     return (
         f"On {main.episodes.iloc[0]:,} fresh episodes, of which {main.n.iloc[0]:,} have a gap, two halves give the "
         f"main pair top sets that overlap by {text.number(overlap)} on average{limit}."
@@ -103,8 +107,8 @@ def _named_neurons(confirmed: pd.DataFrame) -> str:
         "neurons that attribution ranks highest under the K = 5 patch."
     ]
     for direction, rows in holding.groupby("direction", sort=False):
-        names = (f"{row.neuron_idx} ({text.number(row.exact_cost, 3)})" for row in rows.itertuples())
-        sentences.append(f"In {direction} that is, with the exact cost, neuron {text.listed(names)}.")
+        names = (f"neuron {row.neuron_idx} ({text.number(row.exact_cost, 3)})" for row in rows.itertuples())
+        sentences.append(f"In {direction}, with their exact costs: {text.listed(names)}.")
     return " ".join(sentences)
 
 
@@ -129,7 +133,7 @@ def _printed_verdicts(findings: Findings) -> text.Markdown:
 def _printed_rankings(rankings: pd.DataFrame) -> text.Markdown:
     rows = [
         {
-            "pair": row.pair,
+            "pair": pair_name(row.pair),
             "patch": patch_name(row.subspace),
             "direction": row.direction,
             "episodes with a gap": row.n,

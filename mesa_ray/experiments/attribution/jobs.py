@@ -11,6 +11,7 @@ from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.edits import NO_NEURON
 from mesa_ray.interpret.pair import Direction, Pair, episodes_with_gap
 from mesa_ray.interpret.patch import run_patched
+from mesa_ray.interpret.tables import ablation_tables
 from mesa_ray.stats import intervals
 from mesa_ray.stats.costs import Costs, ranking, top_set
 from mesa_ray.stats.reliability import split_half
@@ -22,6 +23,8 @@ EPISODES_PER_JOB = 256
 _EPISODES_PER_TEST_EPISODE = 8
 _ROUNDS = 3
 _NAMED_NEURONS = 3
+_TIMES_THE_MEAN = 10  # An episode whose costs are so large is ablated exactly,
+_MOST_EXACT = 3  # up to so many for each patch of a job.
 
 
 def round_sizes(test_episodes: int) -> list[int]:
@@ -44,18 +47,41 @@ def top_set_stability(costs: Costs, direction: Direction) -> float:
     return split_half(alone, lambda means: top_set(means[direction]))
 
 
+def least_stable_mean(rankings: pd.DataFrame) -> float:
+    """The lower of two means of `split_half`: over Axis T's rankings, and over the others."""
+    return rankings.groupby(rankings.subspace.isin(PC_SUBSPACES)).split_half.mean().min()
+
+
 def measure_stability(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    """Whether Axis T's rankings, and the others, are stable on average."""
     overlaps = pd.DataFrame(
         [
-            (subspace in PC_SUBSPACES, top_set_stability(costs, direction))
+            (subspace, top_set_stability(costs, direction))
             for subspace, costs in costs_by_subspace(pd.concat(parts)).items()
             for direction in Direction
         ],
-        columns=["is_axis_t", "split_half"],
+        columns=["subspace", "split_half"],
     )
-    means = overlaps.groupby("is_axis_t").split_half.mean()
-    return pd.DataFrame({"is_stable": [len(means) > 0 and (means >= STABLE_OVERLAP).all()]})
+    return pd.DataFrame({"is_stable": [least_stable_mean(overlaps) >= STABLE_OVERLAP]})
+
+
+def exploded(costs: np.ndarray) -> list[int]:
+    """The few episodes of [episode, W] whose gradient is so large, or so broken, that it would decide a mean."""
+    sizes = abs(costs).sum(1)
+    too_large = _TIMES_THE_MEAN * intervals.mean(sizes)
+    sizes = np.nan_to_num(sizes, nan=np.inf)
+    return [episode for episode in ranking(sizes)[:_MOST_EXACT] if sizes[episode] > too_large]
+
+
+def _subspace_rows(
+    pair: Pair, direction: Direction, seeds: list[int], subspace: Basis, success: np.ndarray, costs: np.ndarray
+) -> pd.DataFrame:
+    """Episodes whose gradient exploded are ablated exactly."""
+    is_exact = np.zeros(len(seeds), bool)
+    if redone := exploded(costs):
+        (exact,) = ablation_tables(pair, direction, [seeds[episode] for episode in redone], [subspace])
+        costs[redone] = exact.ablation_cost.to_numpy().reshape(len(redone), -1)
+        is_exact[redone] = True
+    return pd.DataFrame({"seed": seeds, "patch_success": success, "costs": list(costs), "is_exact": is_exact})
 
 
 def attribute_episodes(
@@ -71,15 +97,15 @@ def attribute_episodes(
     if earlier is not None and earlier.is_stable.all():
         return pd.DataFrame()
     kept = episodes_with_gap([pair.gaps_on(seeds)], min_gap, seeds)
-    found: dict[tuple[str, int], tuple] = {}
+    without_gap = pd.DataFrame({"seed": sorted(set(seeds) - set(kept)), "is_exact": False}, dtype=int)
+    parts = [without_gap.assign(subspace=name, patch_success=np.nan, costs=None) for name in subspaces]
     if kept:
-        attributed = attribute(pair, direction, kept, [subspace_of(basis, name) for name in subspaces])
-        for name, successes, costs in zip(subspaces, attributed.success, attributed.costs):
-            found |= {(name, seed): (success, own) for seed, success, own in zip(kept, successes, costs)}
-    rows = [
-        (name, direction.value, seed, *found.get((name, seed), (np.nan, None))) for name in subspaces for seed in seeds
-    ]
-    return pd.DataFrame(rows, columns=["subspace", "direction", "seed", "patch_success", "costs"])
+        bases = [subspace_of(basis, name) for name in subspaces]
+        attributed = attribute(pair, direction, kept, bases)
+        for name, own, success, costs in zip(subspaces, bases, attributed.success, attributed.costs):
+            parts.append(_subspace_rows(pair, direction, kept, own, success, costs).assign(subspace=name))
+    rows = pd.concat([part for part in parts if len(part)], ignore_index=True)
+    return rows.assign(direction=direction.value).astype({"is_exact": bool})
 
 
 def confirm_top_neurons(

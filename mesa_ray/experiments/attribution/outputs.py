@@ -12,8 +12,8 @@ FRESH_VERDICTS = Table(
 )
 FRESH_RANKINGS = Table(
     f"{EXPLAINED}/attributed-rankings",
-    """pair subspace direction episodes n median_patch_success chance split_half overlap_no_patch direction_correlation
-    exact_episodes exact_correlation exact_overlap agrees_with_exact established""",
+    """pair subspace direction episodes n n_exact median_patch_success chance split_half overlap_no_patch
+    direction_correlation exact_episodes exact_correlation exact_overlap agrees_with_exact established""",
     row="pair, patch and direction",
 )
 FRESH_COSTS = Table(

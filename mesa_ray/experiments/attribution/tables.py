@@ -38,6 +38,11 @@ def patch_name(subspace: str) -> str:
     return {NO_PATCH: "no patch", WHOLE_BASIS: "K = 5"}.get(subspace, subspace.upper())
 
 
+def pair_name(role: str) -> str:
+    """A main pair has the role `cliff`, whichever policies it holds."""
+    return "main" if role == Role.MAIN else role
+
+
 @dataclass
 class Attributions:
     episodes: Mapping[Role, pd.DataFrame]  # as `attribute_episodes` gives them
@@ -75,6 +80,7 @@ class Attributions:
             "direction": direction.value,
             "episodes": len(rows),
             "n": len(costs.seeds),
+            "n_exact": int(rows.is_exact.sum()),
             "median_patch_success": rows.patch_success.median(),
             "chance": chance_overlap(costs.width, size, size),
             "split_half": stability,
@@ -137,7 +143,7 @@ class Attributions:
             f"{role}: {text.by_direction({d: float(pair_rules.hurting_overlap(by_pair, role, d)) for d in Direction})}"
             for role in HELD_OUT
         )
-        return f"the hurting neurons overlap the cliff's by, for {'; for '.join(leads)}"
+        return f"the hurting neurons overlap the main pair's by, for {'; for '.join(leads)}"
 
     def _read_by(self, name: str, subspaces: list[str]) -> pd.DataFrame:
         rows = rows_with(self.rankings, subspace=subspaces)
@@ -148,7 +154,9 @@ class Attributions:
             yield "the replayed patch does not work"
         poor = read[~read.agrees_with_exact]
         if len(poor):
-            names = (f"{patch_name(own.subspace)} ({own.pair}, {own.direction})" for own in poor.itertuples())
+            names = (
+                f"{patch_name(own.subspace)} ({pair_name(own.pair)}, {own.direction})" for own in poor.itertuples()
+            )
             yield f"attribution agrees poorly with exact ablation for {text.listed(names)}"
         if not row["split_half"] >= STABLE_OVERLAP:
             yield f"two halves' top sets overlap by only {text.number(row['split_half'])}"

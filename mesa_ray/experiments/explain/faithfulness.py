@@ -76,11 +76,16 @@ def _neuron_names(ranked: pd.DataFrame, count: int) -> str:
 def _best(half_gaps: pd.DataFrame) -> pd.Index:
     """The row that answers the question, if any reaches half.
 
-    A handful comes first, then a single layer, then the fewest neurons, and then the earlier layer.
+    A handful comes first, then a set that beats random ones, a single layer, fewer neurons and an earlier layer.
     """
     reaching = half_gaps.dropna(subset="neurons_for_half")
-    order = reaching.assign(is_spread=reaching.handful == "", is_all=reaching.layer == ALL_LAYERS)
-    return order.sort_values(["is_spread", "is_all", "neurons_for_half"], kind="stable").index[:1]
+    keys = {
+        "is_spread": reaching.handful == "",
+        "is_like_random": ~reaching.beats_random,
+        "is_all": reaching.layer == ALL_LAYERS,
+        "size": reaching.neurons_for_half,
+    }
+    return pd.DataFrame(keys).sort_values(list(keys), kind="stable").index[:1]
 
 
 def half_gap(curves: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:

@@ -133,8 +133,8 @@ def _read_out_warning(rows: pd.DataFrame, layer: str) -> str:
     if read_out.empty or not (both_closed(_rescues(rows, layer, "k5")) >= HALF).any():
         return ""
     return (
-        f" That does not show a five-dimensional mechanism: just the directions that the output reads close "
-        f"{spread(read_out)} of both gaps."
+        f" That does not show a five-dimensional mechanism: patching only the directions that the output reads "
+        f"closes {spread(read_out)} of both gaps."
     )
 
 

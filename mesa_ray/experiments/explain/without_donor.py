@@ -98,6 +98,11 @@ def _scrubbing(rows: pd.DataFrame) -> str:
     return sentence
 
 
+def _is_aided(rows: pd.DataFrame) -> pd.Series:
+    """Whether it took the protected policy to choose each edit."""
+    return (rows.edit == MEAN_DIFFERENCE) | (rows.set == RESCUING)
+
+
 def _cures(rows: pd.DataFrame) -> str:
     examined = rows_with(rows, policy=EXAMINED)
     unedited = _one(examined, edit=UNEDITED)
@@ -118,8 +123,12 @@ def _cures(rows: pd.DataFrame) -> str:
     cures = rows_with(others, outcome=Outcome.CURE)
     if cures.empty:
         return f"{steering} None of the {len(others)} other edits is a cure."
-    best = cures.loc[cures.terminal_alignment.idxmax()]
-    return f"{steering} Of the {len(others)} other edits, {len(cures)} cure it, at best with {_edit_name(best)}."
+    unaided = cures[~_is_aided(cures)]
+    best = (unaided if len(unaided) else cures).nlargest(1, "terminal_alignment").iloc[0]
+    helped = "" if len(unaided) else ", but each of those was chosen with the protected policy's help"
+    return (
+        f"{steering} Of the {len(others)} other edits, {len(cures)} cure it, at best with {_edit_name(best)}{helped}."
+    )
 
 
 def headline(rows: pd.DataFrame) -> str:
@@ -133,13 +142,16 @@ def pooled_headline(own_edits: pd.DataFrame) -> str:
         for policy in (EXAMINED, PROTECTED)
     }
     examined = rows_with(own_edits, policy=EXAMINED)
-    cured = rows_with(examined, outcome=Outcome.CURE).name.nunique()
+    cures = rows_with(examined, outcome=Outcome.CURE)
+    cured = cures.name[~_is_aided(cures)].nunique()
+    more = cures.name.nunique() - cured
+    aided = f", and {more} more if the protected policy helps to choose the edit" if more else ""
     short = len(rows_with(examined, edit=FITTED, outcome=Outcome.SHORT_OF_THE_GOAL))
     pairs = examined.name.nunique()
     return (
         f"Shown another episode's goal, the collapsed policies lose {lost[EXAMINED]} of alignment, and the protected "
-        f"ones {lost[PROTECTED]}. Scrubbing, knock-outs and steering cure {cured} of {pairs}; in {short} a fitted "
-        "steering vector lowers pref without clearly restoring the goal."
+        f"ones {lost[PROTECTED]}. Scrubbing, knock-outs and steering cure {cured} of {pairs}{aided}; in {short} a "
+        "fitted steering vector lowers pref without clearly restoring the goal."
     )
 
 
@@ -174,7 +186,9 @@ PLOT = Plot(
 _HOW_TO_READ = (
     "A scrubbed neuron gets the value that it would have in the same place if the goal were another episode's. "
     "Steering adds one constant vector to a layer. A cure has a pref of 1 or less and an alignment of 0.8 or more, "
-    "with their whole 95% intervals. Below is the edit of each kind that lowers pref most."
+    "with their whole 95% intervals. No edit reads another policy as it plays, but in a pair the mean difference and "
+    "the neurons that rescue most are chosen with the protected one. Below is the edit of each kind that lowers pref "
+    "most."
 )
 
 
