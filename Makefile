@@ -44,7 +44,7 @@ example: run
 	rm -rf results/example
 	mkdir results/example
 	cd results/small && tar --create --exclude='*.parquet' --exclude=excess-costs.csv \
-		report.html *.md figures phase5-selection-pressure phase6-controls phase6-replication/*.csv \
+		report.html *.md figures phase5-selection-pressure phase6-controls phase6-explain phase6-replication/*.csv \
 		phase6-v3-8/pairs.csv phase6-v3-8/axis-t-per-pc/reports phase6-v3-8/axis-u-* | tar --extract --directory ../example
 
 .venv/installed: pyproject.toml constraints.txt

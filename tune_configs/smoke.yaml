@@ -1,4 +1,4 @@
-# Every stage in about a minute, to check an installation. Its policies are barely trained, so they show nothing.
+# Every stage in a minute or two, to check an installation. Its policies are barely trained, so they show nothing.
 seeds: 3
 defaults: {updates: 4}
 grids:
