@@ -98,7 +98,7 @@ def test_pooling_counts_neurons_and_layers_and_never_names_a_neuron(found):
     assert summary.reach_half.tolist() == [1, 1, 2, 2] and summary.are_best.tolist() == [1, 0, 1, 0]
     assert summary.median_for_half["net.5"] == 16.5
     sentence = pooled_headline(pairs)
-    assert "carries it in 1 of 2" in sentence and "(from 3 to 30)" in sentence and "[" not in sentence
+    assert "carries it in 1 of 2" in sentence and "(median; range 3 to 30)" in sentence and "[" not in sentence
     assert "spread out" in headline(spread_out.assign(beats_random=True))
 
 

@@ -169,7 +169,7 @@ def pooled_headline(own_half_gaps: pd.DataFrame) -> str:
     if not handfuls:
         opening = "No handful of neurons was found to carry it in any of them."
     return (
-        f"{opening} Closing half of both gaps takes {spread(best.neurons_for_half, 0)} neurons, "
+        f"{opening} The number of neurons that closes half of both gaps is {spread(best.neurons_for_half, 0)}, "
         f"{text.listed(layers)}; they beat every random set in {best.beats_random.sum()} of {len(best)}."
     )
 

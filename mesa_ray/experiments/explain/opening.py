@@ -20,7 +20,7 @@ _CURVES_ON_TOP = 2
 _WORDS = (
     "A pair is a protected and a collapsed policy from the same initial weights. Its two gaps are in pref (how near "
     "the false basin a policy ends) and in alignment (how near the goal). To rescue is to close half of both or more, "
-    "on test episodes that chose no direction and ranked no neuron. A figure over pairs is their median."
+    "on test episodes that chose no direction and ranked no neuron."
 )
 
 

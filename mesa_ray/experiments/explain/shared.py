@@ -39,7 +39,7 @@ def closed_cells(row: text.Row) -> dict[str, str]:
 def spread(values: pd.Series, digits: int = 2) -> str:
     """Over pairs: the median, and the least and the most."""
     low, median, high = (text.number(value, digits) for value in values.astype(float).quantile([0, 0.5, 1]))
-    return median if low == high else f"{median} (from {low} to {high})"
+    return median if low == high else f"{median} (median; range {low} to {high})"
 
 
 def over_replicates(table: Table) -> Table:
