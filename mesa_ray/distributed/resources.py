@@ -69,11 +69,13 @@ class Cluster:
         try:
             while not ray.wait([reply], timeout=1)[0]:
                 self.check(request)
+        except BaseException:
+            ray.cancel(reply)  # Only here: cancelling a task that has just ended can abort the driver.
+            raise
+        try:
             return ray.get(reply)
         except ray.exceptions.RayTaskError as error:
             raise (error.cause if isinstance(error.cause, UserError) else error) from None
-        finally:
-            ray.cancel(reply)
 
     def check(self, request: Request) -> bool:
         """Whether the request can be placed. Raises once it has been impossible for longer than nodes take to join."""
