@@ -33,7 +33,7 @@ seeds: 3
 checkpoint_seconds: 0
 defaults: {updates: 12}
 grids: [{lambda: [0.1, 0.5, 0.9]}, {curriculum: reward_then_sig}]
-phase6: {controls: basic, episodes: 2}
+phase6: {controls: basic, episodes: 2, fresh_episodes: 0}
 """
 
 Kill = tuple[str, str]
