@@ -43,9 +43,10 @@ docs: setup
 example: run
 	rm -rf results/example
 	mkdir results/example
-	cd results/small && tar --create --exclude='*.parquet' --exclude=excess-costs.csv \
+	cd results/small && tar --create --exclude='*.parquet' --exclude='*-costs.csv' --exclude=neuron-scores.csv \
 		report.html *.md figures phase5-selection-pressure phase6-controls phase6-explain phase6-replication/*.csv \
 		phase6-v3-8/pairs.csv phase6-v3-8/axis-t-per-pc/reports phase6-v3-8/axis-u-* | tar --extract --directory ../example
+	$(BIN)/python docs/shrink_figures.py results/example/figures
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -88,6 +88,7 @@ def _page(parts: dict[Part, list[Section]], answers: dict[str, list[str]], title
         paragraphs.append(f"## {part.heading}")
         paragraphs += _paragraphs(sections, Shown.ON_THE_PAGE, "###", figures) or [part.when_absent]
     templates = Environment(loader=PackageLoader("mesa_ray.report"), undefined=StrictUndefined, autoescape=True)
+    templates.tests["folded"] = lambda line: isinstance(line, text.Folded)
     body = _html("\n\n".join(paragraphs), figures)
     page = templates.get_template("page.html")
     return page.render(title=title, answers=answers, body=body, version=mesa_ray.__version__).encode()

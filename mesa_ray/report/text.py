@@ -18,6 +18,10 @@ class Markdown(str):
     """Text that is already Markdown."""
 
 
+class Folded(str):
+    """A line of an answer that the terminal prints, and that the top of the page folds away."""
+
+
 def escape(value: object) -> str:
     if isinstance(value, Markdown):
         return value

@@ -36,7 +36,7 @@ def test_the_page_stands_alone_and_fits(browser, finished_run, tmp_path, which, 
 
     assert requests == [alone.as_uri()] and not problems and alone.stat().st_size < 5e6
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator(".answers section").count() == 3
+    assert page.locator(".answers section").count() == (3 if which == "tiny" else 4)
     assert page.locator(".answers").evaluate("box => box.getBoundingClientRect().bottom") <= height
     images = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0 && image.alt.length > 0)")
     assert len(images) >= 14 and all(images) and page.locator("blockquote").count() == len(images)

@@ -235,7 +235,7 @@ class Attribution(PairExperiment):
         details = [
             _printed_verdicts(findings),
             _named_neurons(findings.table(CONFIRMED)),
-            text.joined(_HOW_TO_READ, " Every neuron's cost is in ", text.link(FRESH_COSTS), "."),
+            text.joined(_HOW_TO_READ, " Each ranking's checks are in ", text.link(FRESH_RANKINGS), "."),
             _printed_rankings(rankings),
         ]
         return [Section("Do the published predictions hold on many episodes?", answer, details)]
@@ -250,4 +250,4 @@ class Attribution(PairExperiment):
         line = (
             f"Phase 6 with {rankings.episodes.min():,} fresh episodes{or_more}{whose}. {tally} {_agreement(rankings)}"
         )
-        return {"Which predictions held?": [line]}
+        return {"Which predictions held?": [text.Folded(line)]}

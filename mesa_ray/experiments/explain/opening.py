@@ -1,5 +1,7 @@
 """How Phase 6 opens: what the explaining experiments found, first on the run's own pairs."""
 
+import re
+
 from mesa_ray.experiments.cell_display import MAX_LISTED, curve_name
 from mesa_ray.experiments.explain import faithfulness, live_patch, without_donor
 from mesa_ray.experiments.explain.shared import by_curve
@@ -86,7 +88,10 @@ class Explanation(PairExperiment):
         groups = _own_pairs(findings)
         if not groups and findings.has(SUMMARY):
             groups = [_main_pair(findings)]
-        lines = [line for group in groups[:_CURVES_ON_TOP] for line in (" ".join(group[:2]), *group[2:])]
+        lines: list[str] = []
+        for whose, rescue, *others in groups[:_CURVES_ON_TOP]:
+            first_sentence, *rest = re.split(r"(?<=\.) ", rescue, maxsplit=1)
+            lines += [f"{whose} {first_sentence}", *map(text.Folded, [*rest, *others])]
         if unlisted := len(groups[_CURVES_ON_TOP:]):
             lines.append(f"Phase 6 has the pairs of {text.counted(unlisted, 'more condition')}.")
         return {QUESTION: lines} if lines else {}
