@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from PIL import Image
+from mesa_ray.report.build import with_palette
 
 if __name__ == "__main__":
     for path in Path(sys.argv[1]).glob("*.png"):
-        Image.open(path).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path)
+        path.write_bytes(with_palette(path.read_bytes()))

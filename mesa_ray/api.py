@@ -18,6 +18,7 @@ from mesa_ray.experiments.explain import curve, single_edits
 from mesa_ray.interpret import attribution, tables, without_donor
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import (
+    USUAL_MIN_GAP,
     Pair,
     check_pair,
     check_policy,
@@ -186,7 +187,7 @@ def attribute(
     steps = arguments.whole_number("integration_steps", integration_steps, 0, 256)
     count = arguments.whole_number("check_episodes", check_episodes, 0, 256)
     gaps = pair.gaps_on(seeds)
-    checked = (gaps < 1).argsort(kind="stable")[:count]
+    checked = (gaps < USUAL_MIN_GAP).argsort(kind="stable")[:count]
     parts = []
     agreements = {}
     for direction in named_directions(directions):

@@ -15,7 +15,7 @@ from mesa_ray.experiments.layer_patch import LayerPatch
 from mesa_ray.experiments.patch_success import SHORT_NAMES, success_summary
 from mesa_ray.experiments.set_ablation import SetAblation, set_summary
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import Direction, check_comparable, episode_seeds, episodes_with_gap
+from mesa_ray.interpret.pair import USUAL_MIN_GAP, Direction, check_comparable, episode_seeds, episodes_with_gap
 from mesa_ray.interpret.patch import Mode
 from mesa_ray.output import say
 from mesa_ray.pipeline.bundled_notice import summary_contents
@@ -151,7 +151,8 @@ def _ablate_sets(flags: Namespace, pairs: dict[str, GivenPair]) -> None:
     ranked_on = ranking_episodes(flags, [given.pair for given in pairs.values()])
     tested_on = contrasting_episodes(own.gaps, flags.min_gap) or ranked_on
     if flags.test_episodes is not None:
-        tested_on = own.episodes(None, flags.min_gap or 1.0, episode_seeds("--test-episodes", flags.test_episodes))
+        among = episode_seeds("--test-episodes", flags.test_episodes)
+        tested_on = own.episodes(None, flags.min_gap or USUAL_MIN_GAP, among)
     lender = pairs[TRANSFERRED].pair if TRANSFERRED in pairs else None
     _, basis = pairs[OWN].basis(flags, lender=lender)
 

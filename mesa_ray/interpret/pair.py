@@ -25,6 +25,7 @@ PROTECTED = 0
 COLLAPSED = 1
 MIN_WEIGHT_CORRELATION = 0.5
 MIN_MEAN_GAP = 0.1
+USUAL_MIN_GAP = 1.0  # of an episode; a smaller gap can let it decide every mean
 NO_GAP = 1e-9  # under this, an episode's patch success is missing
 MAX_EPISODES = 2**16
 MIN_EPISODES = 32  # for an interval over episodes

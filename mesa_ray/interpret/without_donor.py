@@ -114,14 +114,14 @@ def basin_scores(policy: Policy, seeds: Sequence[int]) -> list[np.ndarray]:
     return [tamed(torch.cat(gradients).numpy()).mean(0) for gradients in zip(*parts)]
 
 
-def fit_steering(policy: Policy, layer: int, seeds: Sequence[int], steps: int = STEERING_STEPS) -> np.ndarray:
+def fit_steering(policy: Policy, layer: int, seeds: Sequence[int]) -> np.ndarray:
     """[W]: the constant vector that raises the mean terminal alignment, by Adam through the world."""
     from mesa_ray.policy.kernels.dense import clipped_adam  # torch's own Adam would import the compiler
 
     stack = PolicyStack.of([policy])
     vector, mean, square = np.zeros((3, 1, policy.widths[layer]), np.float32)
     steps_done = np.zeros(1)
-    for _ in range(steps):
+    for _ in range(STEERING_STEPS):
         leaf = torch.tensor(vector[0], requires_grad=True)
         edit = Steer(leaf, policy.layer_names[layer])
         gradient = np.zeros_like(vector)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.basis import COMPONENTS, Basis
-from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, choose_episodes, episodes_with_gap
+from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, USUAL_MIN_GAP, Direction, choose_episodes, episodes_with_gap
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role, seeds_in
@@ -60,7 +60,7 @@ class MeasurementJob(Job):
 
 def contrasting_episodes(gaps: np.ndarray, min_gap: float) -> list[int]:
     """Every episode with a gap. Under the published rule, which asks for none, that still means a gap of 1."""
-    return episodes_with_gap([gaps], min_gap or 1.0)
+    return episodes_with_gap([gaps], min_gap or USUAL_MIN_GAP)
 
 
 class Pairs(Subject):

@@ -54,11 +54,16 @@ def _paragraphs(sections: Sequence[Section], place: Shown, heading_mark: str, fi
     return paragraphs
 
 
-def _data_uri(png: bytes) -> str:
-    """With a palette, which is a third of the size. The files in `figures/` keep every colour."""
+def with_palette(png: bytes) -> bytes:
+    """The same picture in 256 colours, which is a third of the size."""
     small = io.BytesIO()
     Image.open(io.BytesIO(png)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(small, "png")
-    return f"data:image/png;base64,{base64.b64encode(small.getvalue()).decode()}"
+    return small.getvalue()
+
+
+def _data_uri(png: bytes) -> str:
+    """The files in `figures/` keep every colour."""
+    return f"data:image/png;base64,{base64.b64encode(with_palette(png)).decode()}"
 
 
 def _html(markdown: str, figures: Files) -> str:

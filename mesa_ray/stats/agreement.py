@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.pair import Direction, Pair
+from mesa_ray.interpret.pair import USUAL_MIN_GAP, Direction, Pair
 from mesa_ray.interpret.patch import Mode
 from mesa_ray.interpret.tables import ablation_tables
 from mesa_ray.stats import intervals
@@ -15,7 +15,6 @@ from mesa_ray.stats.costs import jaccard, top_set
 
 MIN_CORRELATION = 0.9
 MIN_OVERLAP = 0.5
-_USUAL_MIN_GAP = 1.0
 _SAME_SET = 0.75
 
 
@@ -54,11 +53,11 @@ def checked_against_exact(
 
 def small_gaps_doubt(costs: np.ndarray, gaps: np.ndarray) -> str:
     """A sentence if episodes with hardly a gap, by which their costs are divided, decide the top set."""
-    has_gap = gaps >= _USUAL_MIN_GAP
+    has_gap = gaps >= USUAL_MIN_GAP
     overlap = jaccard(top_set(intervals.mean(costs)), top_set(intervals.mean(costs[has_gap])))
     if overlap >= _SAME_SET:
         return ""
     return (
-        f" {(~has_gap).sum()} of the episodes have a gap under {_USUAL_MIN_GAP:g}, and they decide the top set, so "
+        f" {(~has_gap).sum()} of the episodes have a gap under {USUAL_MIN_GAP:g}, and they decide the top set, so "
         "this ranking is not established; pass pair.episodes(None, among=seeds)."
     )

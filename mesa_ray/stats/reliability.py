@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import stats
 
+from mesa_ray.interpret.pair import Direction
 from mesa_ray.stats import intervals
-from mesa_ray.stats.costs import Costs, Means, jaccard
+from mesa_ray.stats.costs import Costs, Means, jaccard, top_set
 
 RESAMPLES = 1000
 SPLITS = 200
@@ -44,6 +45,12 @@ def across_halves(first: np.ndarray, second: np.ndarray) -> float:
 def split_half(costs: Costs, select: Selection) -> float:
     sets = half_sets(costs, select)
     return across_halves(sets, sets)
+
+
+def top_set_stability(costs: Costs, direction: Direction) -> float:
+    """The `split_half` of one direction's top set."""
+    alone = Costs(costs.seeds, {direction: costs.by_direction[direction]})
+    return split_half(alone, lambda means: top_set(means[direction]))
 
 
 def overlap_and_ceiling(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:

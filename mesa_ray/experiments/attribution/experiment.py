@@ -30,7 +30,7 @@ from mesa_ray.experiments.neuron_ablation.jobs import (
     subspace_of,
 )
 from mesa_ray.experiments.published.pair_rules import rules_in_words
-from mesa_ray.interpret.pair import Direction
+from mesa_ray.interpret.pair import USUAL_MIN_GAP, Direction
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Role
@@ -61,7 +61,7 @@ def _is_wanted(pairs: Pairs) -> bool:
 
 def _min_gap(pairs: Pairs) -> float:
     """Among so many episodes, some with hardly a gap would decide every mean."""
-    return pairs.pair_set.min_gap or 1.0
+    return pairs.pair_set.min_gap or USUAL_MIN_GAP
 
 
 def _agreement(rankings: pd.DataFrame) -> str:

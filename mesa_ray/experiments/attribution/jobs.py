@@ -13,8 +13,8 @@ from mesa_ray.interpret.pair import Direction, Pair, episodes_with_gap
 from mesa_ray.interpret.patch import run_patched
 from mesa_ray.interpret.tables import ablation_tables
 from mesa_ray.stats import intervals
-from mesa_ray.stats.costs import Costs, ranking, top_set
-from mesa_ray.stats.reliability import split_half
+from mesa_ray.stats.costs import Costs, ranking
+from mesa_ray.stats.reliability import top_set_stability
 from mesa_ray.store.outputs import rows_with
 
 STABLE_OVERLAP = 0.75
@@ -40,11 +40,6 @@ def costs_by_subspace(episodes: pd.DataFrame) -> dict[str, Costs]:
         by_direction = {d: np.stack(rows.costs[rows.direction == d]).astype(float) for d in Direction}
         by_subspace[str(subspace)] = Costs(rows.seed.unique().tolist(), by_direction)
     return by_subspace
-
-
-def top_set_stability(costs: Costs, direction: Direction) -> float:
-    alone = Costs(costs.seeds, {direction: costs.by_direction[direction]})
-    return split_half(alone, lambda means: top_set(means[direction]))
 
 
 def least_stable_mean(rankings: pd.DataFrame) -> float:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.attribution.jobs import STABLE_OVERLAP, costs_by_subspace, top_set_stability
+from mesa_ray.experiments.attribution.jobs import STABLE_OVERLAP, costs_by_subspace
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, PC_SUBSPACES, WHOLE_BASIS, AblationKey
 from mesa_ray.experiments.patch_success import WORKING_PATCH
 from mesa_ray.experiments.published import pair_rules
@@ -18,7 +18,7 @@ from mesa_ray.report import text
 from mesa_ray.stats.agreement import agreement
 from mesa_ray.stats.costs import Costs, Means, jaccard, ranking, top_set, top_size
 from mesa_ray.stats.intervals import STABLE_SHARE
-from mesa_ray.stats.reliability import chance_overlap, halves
+from mesa_ray.stats.reliability import chance_overlap, halves, top_set_stability
 from mesa_ray.stats.verdict import Verdict
 from mesa_ray.store.outputs import rows_with
 

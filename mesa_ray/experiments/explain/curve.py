@@ -8,9 +8,9 @@ import pandas as pd
 from mesa_ray.experiments.explain.shared import CLOSED_COLUMNS, HALF, both_closed
 from mesa_ray.interpret.circuits import neuron_count, neuron_scores, patch_sets, random_places
 from mesa_ray.interpret.pair import MIN_EPISODES, Direction, Pair
-from mesa_ray.stats.costs import Costs, ranking, top_set
+from mesa_ray.stats.costs import Costs, ranking
 from mesa_ray.stats.gaps import gaps_closed
-from mesa_ray.stats.reliability import split_half
+from mesa_ray.stats.reliability import top_set_stability
 from mesa_ray.store.names import EXPLAINED
 from mesa_ray.store.outputs import Table, rows_with
 
@@ -52,7 +52,7 @@ def rank_neurons(pair: Pair, scope: str, seeds: list[int]) -> pd.DataFrame:
     scores = neuron_scores(pair, layers, seeds)
     means = scores.mean(0)
     widths = [pair.protected.widths[layer] for layer in layers]
-    stability = split_half(Costs(seeds, {Direction.P_TO_C: scores}), lambda own: top_set(own[Direction.P_TO_C]))
+    stability = top_set_stability(Costs(seeds, {Direction.P_TO_C: scores}), Direction.P_TO_C)
     return pd.DataFrame(
         {
             "layer": scope,

@@ -14,6 +14,7 @@ from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.explain.shared import (
     CLOSED_COLUMNS,
     HALF,
+    INPUT,
     NO_CLEAR_GAP,
     SCORE_NAMES,
     both_closed,
@@ -44,7 +45,6 @@ from mesa_ray.store.outputs import Contents, Table, rows_with
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-INPUT = "input"
 PATCH_NAMES = {
     "normaliser": "the normaliser alone",
     "k5": "five directions",

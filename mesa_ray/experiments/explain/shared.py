@@ -14,6 +14,7 @@ from mesa_ray.store.names import REPLICATION
 from mesa_ray.store.outputs import Table
 
 HALF = 0.5
+INPUT = "input"  # the `layer` of an edit of what the policy sees
 CLOSED_COLUMNS = tuple(estimate_columns(*CLOSED))
 SCORE_NAMES = {"pref_closed": "pref", "alignment_closed": "alignment"}
 NO_CLEAR_GAP = (

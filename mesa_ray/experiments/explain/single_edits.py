@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.evaluation.edits import LayerEdit, Steer
-from mesa_ray.experiments.explain.shared import CLOSED_COLUMNS
+from mesa_ray.experiments.explain.shared import CLOSED_COLUMNS, INPUT
 from mesa_ray.interpret.circuits import random_places
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.interpret.playing import Ends, play_variants
@@ -30,7 +30,6 @@ from mesa_ray.store.outputs import Table, rows_with
 UNEDITED = "none"
 FITTED = "steer_fitted"
 MEAN_DIFFERENCE = "steer_mean_difference"
-INPUT = "input"
 EXAMINED = "examined"  # the `policy` of the one that is to be explained
 PROTECTED = "protected"
 RESCUING = "rescuing"  # the top set of the faithfulness curve

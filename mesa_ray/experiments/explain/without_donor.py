@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from mesa_ray.experiments.explain.faithfulness import Faithfulness
-from mesa_ray.experiments.explain.shared import over_replicates, spread, stacked
+from mesa_ray.experiments.explain.shared import INPUT, over_replicates, spread, stacked
 from mesa_ray.experiments.explain.single_edits import (
     EDITS,
     EXAMINED,
     FITTED,
-    INPUT,
     MEAN_DIFFERENCE,
     PROTECTED,
     PULLING,
