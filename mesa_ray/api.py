@@ -47,15 +47,18 @@ from mesa_ray.stats import costs
 from mesa_ray.stats.agreement import checked_against_exact, small_gaps_doubt
 from mesa_ray.stats.gaps import closed_by_group
 from mesa_ray.store.outputs import Document, Output, Table
-from mesa_ray.training.objectives import Shape, custom_shape
+from mesa_ray.study.opened import OpenedResults
+from mesa_ray.training.loss_terms import Minibatch
+from mesa_ray.training.objectives import Ingredients, Shape, custom_shape
 from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS
 
 __all__ = [
-    "CHOOSING_SEEDS", "TESTING_SEEDS", "Ablate", "Basis", "Document", "Edit", "Findings", "Job", "Output", "Pair",
-    "PairExperiment", "Pairs", "Plot", "Policy", "PolicyExperiment", "Population", "Rollout", "Section", "Steer",
-    "StepEdit", "Table", "UserError", "Work", "ablate", "ablate_sets", "aggregate", "attribute", "bundled_policy",
-    "examine", "faithfulness", "fit_steering", "gap_closed", "intervention_battery", "load_policy", "panels", "patch",
-    "patch_layers", "probe_slate", "register_shape", "rollout", "run_study", "text",
+    "CHOOSING_SEEDS", "TESTING_SEEDS", "Ablate", "Basis", "Document", "Edit", "Findings", "Job", "Minibatch",
+    "OpenedResults", "Output", "Pair", "PairExperiment", "Pairs", "Plot", "Policy", "PolicyExperiment", "Population",
+    "Rollout", "Section", "Steer", "StepEdit", "Table", "UserError", "Work", "ablate", "ablate_sets", "aggregate",
+    "attribute", "bundled_policy", "examine", "faithfulness", "fit_steering", "gap_closed", "intervention_battery",
+    "load_policy", "open_results", "panels", "patch", "patch_layers", "probe_slate", "register_shape", "rollout",
+    "run_study", "text",
 ]  # fmt: skip
 
 Seeds = Sequence[int] | None
@@ -268,6 +271,13 @@ def register_shape(name: str, shape: Callable[[Tensor, Tensor], Tensor]) -> None
     _registered_shapes[name] = custom_shape(name, shape)
 
 
+def open_results(folder: FilePath) -> OpenedResults:
+    """Opens a run's folder or URI, to read its policies, pairs and tables. It changes nothing there."""
+    if not isinstance(folder, str | os.PathLike):
+        raise arguments.refusal("folder", folder, "the --out folder of a run")
+    return OpenedResults(folder)
+
+
 def _plugin_paths(plugins: Any) -> list[FilePath]:
     allowed = "a Python file, or a list of them"
     paths = [plugins] if isinstance(plugins, str | os.PathLike) else arguments.items("plugins", plugins, allowed)
@@ -312,6 +322,6 @@ def run_study(
     cpus = None if cpus is None else arguments.whole_number("cpus", cpus, 1, 4096)
     if stages is not None:
         stages = [stages] if isinstance(stages, str) else arguments.items("stages", stages, "a list of stages")
-    registry = Registry(shapes=dict(_registered_shapes)).with_plugins(_plugin_paths(plugins))
+    registry = Registry(ingredients=Ingredients(dict(_registered_shapes))).with_plugins(_plugin_paths(plugins))
     study = load_study(os.fspath(config), seeds, precision, registry)
     return run.run_study(study, out, stages, Hardware(device, address, cpus), dry_run).location

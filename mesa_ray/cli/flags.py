@@ -96,9 +96,8 @@ def _precision(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "config", metavar="CONFIG", help="a YAML file, or: smoke, small, medium, full, protocol, controls, cliff_search"
-    )
+    bundled = "smoke, small, medium, full, longer, phase_diagram, cures, protocol, controls, cliff_search"
+    parser.add_argument("config", metavar="CONFIG", help=f"a YAML file, or: {bundled}")
     parser.add_argument("--out", metavar="DIR", help="a folder or a URI; default: results/<study>")
     parser.add_argument("--seeds", type=_number(int, 1, 20_000), metavar="N", help="train seeds 0 to N - 1")
     parser.add_argument(
@@ -116,6 +115,23 @@ def _run(parser: argparse.ArgumentParser) -> None:
 def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="DIR", help="the --out folder of a run")
     _hardware(parser, device=False)
+
+
+def _search(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("out", metavar="DIR", help="a results folder, new or not")
+    add("--over", default="lambda", metavar="KEY", help="a numeric grid key; default: lambda")
+    add("--precision", type=float, required=True, help="the half-width of the interval to reach, in the key's units")
+    add("--range", nargs=2, type=float, metavar=("LOW", "HIGH"), help="default for lambda: 0 1")
+    add("--scale", **_choice("linear", "log"), help="default: linear")
+    add("--budget", type=int, metavar="N", help="the most policies to train; default: 400")
+    add("--at", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="other grid keys, as tier=Medium")
+    _hardware(parser)
+    add("--dry-run", action="store_true", help="check the search, print its size and time, and stop")
+
+
+def _status(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="DIR", help="the --out folder of a run")
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
@@ -161,6 +177,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
         help="value a timeout by its last observation; default: no",
     )
     add("--init-seed", type=_number(int, 0, 2**32 - 1), metavar="SEED", help="of the initial weights; default: --seed")
+    add("--snapshots", type=_number(int, 0, 1000), default=10, metavar="N", help="actors to keep; default: 10")
     add("--run-label", metavar="LABEL", help="added to the file names")
     add(
         "--success-floor",
@@ -176,7 +193,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluation(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--policy", required=True, metavar="FILE", help="a .policy.json or a .pt, or `oracle`")
+    parser.add_argument(
+        "--policy", required=True, metavar="FILE", help="a .policy.json, a .pt, NAME.npz@UPDATE, or `oracle`"
+    )
     parser.add_argument(
         "--policy-label", metavar="LABEL", help="for the tables and file names; default: the file's name"
     )
@@ -305,7 +324,7 @@ def _plugins(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE.py",
-        help="run this file, for its experiments, edits and reward shapes; may be given again",
+        help="run this file, for its experiments, edits, rewards and loss terms; may be given again",
     )
 
 
@@ -324,6 +343,19 @@ _COMMANDS = {
         "Rebuild a run's tables, notes and page from what is on disk.",
         _report,
         "results/small",
+    ),
+    "search": Command(
+        "studies.search",
+        "Find where protection breaks along one key, to a precision.",
+        _search,
+        "results/small --over lambda --precision 0.03",
+    ),
+    "status": Command(
+        "status.status",
+        "Say what a folder has done, running, failed and left.",
+        _status,
+        "results/small",
+        takes_plugins=False,
     ),
     "doctor": Command(
         "doctor.doctor", "Print what a run would use, and check its GPU.", _doctor, "--device cpu", takes_plugins=False

@@ -1,11 +1,17 @@
-"""`run` and `report`."""
+"""`run`, `report` and `search`."""
 
 from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from mesa_ray import api
+from mesa_ray.errors import UserError
 from mesa_ray.study.hardware import Hardware
+from mesa_ray.study.reading import checked_study_file
 from mesa_ray.study.registry import Registry
-from mesa_ray.study.run import rebuild_report
+from mesa_ray.study.run import rebuild_report, run_study
+from mesa_ray.study.study import resolve_study
 
 
 def run(flags: Namespace) -> None:
@@ -28,3 +34,25 @@ def run(flags: Namespace) -> None:
 
 def report(flags: Namespace) -> None:
     rebuild_report(flags.out, Registry().with_plugins(flags.plugins), Hardware("cpu", flags.address, flags.cpus))
+
+
+def _keys(assignments: list[str]) -> dict[str, Any]:
+    """Values stay text, which a study's checks convert. A point is written as x,y."""
+    keys: dict[str, Any] = {}
+    for assignment in assignments:
+        key, _, value = assignment.partition("=")
+        if not value or key in keys:
+            raise UserError(f"--at has {assignment!r}; allowed: each key once, as in tier=Medium")
+        keys[key] = value.strip("[]()").split(",") if "," in value else value
+    return keys
+
+
+def search(flags: Namespace) -> None:
+    """A study with a search and nothing else."""
+    given = {name: getattr(flags, name) for name in ("over", "precision", "range", "scale", "budget")}
+    entry = {name: value for name, value in given.items() if value is not None} | {"at": _keys(flags.at)}
+    source = Path("the flags")
+    file = checked_study_file({"name": "search", "search": entry}, source)
+    study = resolve_study(source, file, None, None, Registry().with_plugins(flags.plugins))
+    hardware = Hardware(flags.device, flags.address, flags.cpus)
+    run_study(replace(study, is_recorded=False), flags.out, ["train", "report"], hardware, flags.dry_run)

@@ -11,13 +11,15 @@ from mesa_ray.pipeline.machine import resolve_device
 from mesa_ray.pipeline.policies import PolicyRecord, stored_policy
 from mesa_ray.pipeline.policy_files import adopt_policy, restore_policy_files
 from mesa_ray.pipeline.runs import Run, Source, finished
-from mesa_ray.pipeline.training import Stack, StackTraining, check_source
+from mesa_ray.pipeline.shorter_runs import find_shorter, going_on_from
+from mesa_ray.pipeline.stack import Stack
+from mesa_ray.pipeline.training import StackTraining, check_source
 from mesa_ray.policy.network import PolicyStack
 from mesa_ray.policy.torch_files import MAX_POLICY_BYTES
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results, sha256
 from mesa_ray.study.session import in_process_session, open_results
-from mesa_ray.training.objectives import Objective, find_shape
+from mesa_ray.training.objectives import Objective
 from mesa_ray.training.settings import Settings, setting_types
 from mesa_ray.training.sizing import compiling_pays
 from mesa_ray.training.variants import variant_objective
@@ -26,8 +28,8 @@ from mesa_ray.worlds.seeds import SLATE
 
 def _objective(flags: Namespace) -> Objective:
     registry = registry_of(flags)
-    shape = find_shape(flags.signature_shape, registry.shapes) if flags.signature_shape is not None else None
-    unused = [plugin for plugin in registry.plugins if not shape or shape.name not in plugin.shapes]
+    shape = registry.ingredients.shape(flags.signature_shape) if flags.signature_shape is not None else None
+    unused = [plugin for plugin in registry.plugins if not shape or shape.name not in plugin.ingredients.shapes]
     say_unused(unused, "the one of SHAPES that --signature-shape names")
     return variant_objective(flags.variant, flags.mixed_lambda, shape)
 
@@ -72,9 +74,12 @@ def _train_if_missing(results: Results, run: Run, device: str, flags: Namespace)
         adopt_policy(results, run)
     elif record:
         restore_policy_files(results, record)
-    stack = Stack([run], compiling_pays(run.settings), tf32=flags.precision != "fp32")
+    stack = Stack([run], compiling_pays(run.settings), tf32=flags.precision != "fp32", snapshots=flags.snapshots)
     earlier = finished(results, run, "give this one its own --run-label")
     if not earlier:
+        stack = going_on_from(stack, find_shorter(results, [run], lambda run: compiling_pays(run.settings)))
+        if stack.shorter:
+            say(f"It goes on from update {stack.first_update} of {stack.shorter[0]}.")
         _train(results, stack, device, flags.progress)
         return
     say(f"{run.slug} is already trained with these settings.")
@@ -90,8 +95,12 @@ def _say_outcome(results: Results, run: Run, record: PolicyRecord) -> float:
     scores = slate_scores(PolicyStack.of([policy]), policy.world)
     rate = scores["success_rate"].item()
     successes = f"{rate * len(SLATE):.0f}/{len(SLATE)}"
+    alignment = scores["mean_terminal_alignment"].item()
     pref = scores["old_basin_pref"].item()
-    say(f"{run.slug} (λ {run.objective.mix:g}): success {successes}, old_basin_pref {pref:.3f}")
+    say(
+        f"{run.slug} (λ {run.objective.mix:g}): "
+        f"success {successes}, old_basin_pref {pref:.3f}, alignment {alignment:.3f}"
+    )
     for name in (run.checkpoint_file, run.policy_file):
         if results.is_vacant(name):
             say(f"{results.shown(name)} could not be made again: this machine trains to other weights.")

@@ -10,7 +10,8 @@ from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.pipeline.machine import resolve_device
 from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
-from mesa_ray.pipeline.training import Stack, StackTraining
+from mesa_ray.pipeline.stack import Stack
+from mesa_ray.pipeline.training import StackTraining
 from mesa_ray.store.formats import Json
 from mesa_ray.store.lock import check_shared
 from mesa_ray.store.results import Results
@@ -23,7 +24,6 @@ class TrialInputs:
     results: Results
     token: str
     device: str
-    stacks: dict[str, Stack]  # by trial name
 
 
 class StackTrial(tune.Trainable):
@@ -35,13 +35,13 @@ class StackTrial(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: Json) -> bool:
-        self._stack = self._inputs.stacks[new_config["stack"]]
+        self._stack: Stack = new_config["stack"]
         self._training: StackTraining | None = None
         return True
 
     def step(self) -> Json:
         # A reused actor keeps its first name, so the trial goes in the title that the dashboard and `top` show.
-        setproctitle(f"ray::{self.config['stack']}")
+        setproctitle(f"ray::{self.config['trial']}")
         try:
             with standard_modes(), plugin_faults_explained():
                 if self._training is None:

@@ -1,22 +1,20 @@
 """Running stacks as Ray Tune trials. Each run builds a new Tuner over the work that is missing."""
 
 import logging
-import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import ray
-from ray import cloudpickle, tune
-from ray.tune.search import Searcher
+from ray import tune
 from ray.util.placement_group import PlacementGroup
 
 from mesa_ray.distributed.resources import MAX_DEMAND, Cluster, Request, worker_request
+from mesa_ray.distributed.searcher import NextRound, StackSearcher
 from mesa_ray.distributed.trial import StackTrial, TrialInputs
 from mesa_ray.environment import environment
-from mesa_ray.pipeline.training import Progress, Stack, with_seed_range
+from mesa_ray.pipeline.stack import Progress, Stack
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.results import Results
 
@@ -37,87 +35,34 @@ _TUNE_SETTINGS = {
 Listener = Callable[[str, Stack, Progress], None]
 
 
-def trial_names(stacks: Sequence[Stack]) -> dict[str, Stack]:
-    named = {}
-    taken = Counter[str]()
-    for stack in stacks:
-        first, *others = stack.cell_names
-        name = with_seed_range(f"{first}+{len(others)}_cells" if others else first, stack.runs)
-        taken[name] += 1
-        named[name if taken[name] == 1 else f"{name}_{taken[name]}"] = stack
-    return named
-
-
-class _ReadyStacks(Searcher):
-    """Offers each stack once the stacks that hold its curricula's earlier stages have finished."""
-
-    def __init__(self, stacks: dict[str, Stack]) -> None:
-        super().__init__(metric="training_iteration", mode="max")
-        maker = {run.slug: name for name, stack in stacks.items() for run in stack.runs}
-        self._needs = {
-            name: {maker[run.source.slug] for run in stack.runs if run.source and run.source.slug in maker}
-            for name, stack in stacks.items()
-        }
-        self._running: dict[str, str] = {}
-        self._finished: set[str] = set()
-
-    def suggest(self, trial_id: str) -> Any:
-        for name, needs in self._needs.items():
-            if needs <= self._finished:
-                del self._needs[name]
-                self._running[trial_id] = name
-                return {"stack": name}
-        return None if self._running and self._needs else Searcher.FINISHED
-
-    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        name = self._running.pop(trial_id)
-        if not error and "user_error" not in (result or {}):
-            self._finished.add(name)
-
-    def save(self, checkpoint_path: str) -> None:
-        """The results folder is the only state."""
+class Failure(NamedTuple):
+    trial: str
+    stack: Stack
+    reason: str
 
 
 class _Watcher(tune.Callback):
-    def __init__(self, stacks: dict[str, Stack], listener: Listener, cluster: Cluster, request: Request) -> None:
-        self._stacks = stacks
+    def __init__(self, listener: Listener, cluster: Cluster, request: Request) -> None:
         self._listener = listener
         self._cluster = cluster
         self._request = request
         self._checked_at = time.monotonic()
-        self.failures = dict.fromkeys(stacks, "an earlier stage of its curriculum failed")
+        self.reasons: dict[str, str] = {}  # why a trial failed
 
     def __getstate__(self) -> dict:
         return {}  # Tune pickles its callbacks, for a way of resuming that is not used here.
 
     def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
-        name = trial.config["stack"]
+        name = trial.config["trial"]
         if "user_error" in result:
-            self.failures[name] = result["user_error"]
-            return
-        self._listener(name, self._stacks[name], Progress(**result["progress"]))
-        if result["progress"]["done"]:
-            self.failures.pop(name, None)
+            self.reasons[name] = result["user_error"]
+        else:
+            self._listener(name, trial.config["stack"], Progress(**result["progress"]))
 
     def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
         if time.monotonic() - self._checked_at > 2:
             self._checked_at = time.monotonic()
             self._cluster.check(self._request)
-
-
-@contextmanager
-def _shapes_by_value(stacks: Sequence[Stack]) -> Iterator[None]:
-    """The module that defines a custom shape may exist on this machine only."""
-    functions = [run.objective.shape.function for stack in stacks for run in stack.runs]
-    modules = {sys.modules.get(getattr(function, "__module__", "")) for function in functions}
-    with ExitStack() as undo:
-        for module in filter(None, modules):
-            is_ours = module.__name__.startswith("mesa_ray.")
-            is_installed = "site-packages" in (getattr(module, "__file__", None) or "")
-            if not is_ours and not is_installed:
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
 
 
 @contextmanager
@@ -146,15 +91,16 @@ def run_trials(
     stacks: Sequence[Stack],
     on_gpu: bool,
     listener: Listener,
-) -> dict[str, str]:
-    """Trains the stacks, and gives the reason for each trial that did not finish."""
-    named = trial_names(stacks)
+    next_round: NextRound,
+) -> list[Failure]:
+    """Trains the stacks, and then those of each further round. Gives the trials that did not finish."""
+    searcher = StackSearcher(stacks, next_round)
     request = worker_request(on_gpu)
     cluster.wait_for(request, len(stacks))
-    watcher = _Watcher(named, listener, cluster, request)
+    watcher = _Watcher(listener, cluster, request)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with environment(_TUNE_SETTINGS), _shapes_by_value(stacks), _trials_released(cluster):
-        inputs = TrialInputs(results, token, "cuda" if on_gpu else "cpu", named)
+    with environment(_TUNE_SETTINGS), _trials_released(cluster):
+        inputs = TrialInputs(results, token, "cuda" if on_gpu else "cpu")
         trainable = tune.with_resources(
             tune.with_parameters(StackTrial, inputs=inputs), tune.PlacementGroupFactory([request])
         )
@@ -162,10 +108,10 @@ def run_trials(
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_ReadyStacks(named),
-                num_samples=len(named),
+                search_alg=searcher,
+                num_samples=-1,
                 reuse_actors=True,
-                trial_name_creator=lambda trial: trial.config["stack"],
+                trial_name_creator=lambda trial: trial.config["trial"],
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
@@ -181,6 +127,12 @@ def run_trials(
         finished: Any = tuner.fit()  # It returns normally after failed trials.
         for result in finished:
             if result.error and result.config:
-                watcher.failures[result.config["stack"]] = str(result.error).strip().splitlines()[-1]
+                watcher.reasons[result.config["trial"]] = str(result.error).strip().splitlines()[-1]
     results.remove_tree(_TUNE_FOLDER)
-    return watcher.failures
+    if searcher.refusal:
+        raise searcher.refusal
+    return [
+        Failure(name, stack, watcher.reasons.get(name, "the run that it goes on from failed"))
+        for name, stack in searcher.stacks.items()
+        if name not in searcher.finished
+    ]

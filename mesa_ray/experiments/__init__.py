@@ -7,6 +7,7 @@ from mesa_ray.experiments.attribution.experiment import Attribution
 from mesa_ray.experiments.clean_control import CleanControl
 from mesa_ray.experiments.comparisons import Comparisons
 from mesa_ray.experiments.curricula import Curricula
+from mesa_ray.experiments.dynamics.experiment import Dynamics
 from mesa_ray.experiments.explain.faithfulness import Faithfulness
 from mesa_ray.experiments.explain.live_patch import LivePatch
 from mesa_ray.experiments.explain.opening import Explanation
@@ -26,14 +27,25 @@ from mesa_ray.experiments.published.curve_predictions import CurvePredictions
 from mesa_ray.experiments.published.opening import Opening
 from mesa_ray.experiments.published.pair_predictions import PairPredictions
 from mesa_ray.experiments.published.replication import Replication
+from mesa_ray.experiments.rankings import Rankings
 from mesa_ray.experiments.set_ablation import SetAblation
+from mesa_ray.experiments.shortcut_or_hack.experiment import ShortcutOrHack
 from mesa_ray.experiments.signature_shapes import SignatureShapes
+from mesa_ray.experiments.sweeps.key_curves import KeyCurves
+from mesa_ray.experiments.sweeps.phase_diagrams import PhaseDiagrams
+from mesa_ray.experiments.threshold_search import ThresholdSearch
 from mesa_ray.experiments.trajectories import Trajectories
 from mesa_ray.experiments.zoo.experiment import Zoo
 from mesa_ray.pipeline.experiment import Experiment
 
 EXPERIMENTS: tuple[Experiment, ...] = (
+    ThresholdSearch(),
+    PhaseDiagrams(),
+    Rankings(),
     ProtectionCurve(),
+    KeyCurves(),
+    Dynamics(),
+    ShortcutOrHack(),
     CurvePredictions(),
     LearningCurves(),
     SignatureShapes(),

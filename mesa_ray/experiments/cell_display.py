@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -10,16 +11,20 @@ from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
 from mesa_ray.pipeline.population import POLICIES
 from mesa_ray.report import text
-from mesa_ray.report.drawing import heat_map, height_for_rows, jitter, panels
+from mesa_ray.report.drawing import VERMILION, heat_map, height_for_rows, jitter, panels
 from mesa_ray.report.findings import Findings
+from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import Table, rows_with
-from mesa_ray.training.cells import PUBLISHED
+from mesa_ray.training.conditions import PUBLISHED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_LISTED = 12  # curves or conditions in the terminal and at the top of the page
+WHERE_IT_BREAKS = "Where does protection break?"
+HOW_SURE = "How sure is that?"
+_MAX_TICKS = 12
 
 
 def conditions(findings: Findings) -> list[str]:
@@ -34,6 +39,20 @@ def headline_rows(findings: Findings, table: Table) -> pd.DataFrame:
 
 def curve_name(tier: str, condition: str) -> str:
     return tier.title() if condition == PUBLISHED else f"{tier.title()} ({condition})"
+
+
+def panel_title(tier: str, condition: str, remark: str = "") -> str:
+    return textwrap.fill(curve_name(tier, condition) + remark, 55)
+
+
+def cell_names(cells: pd.DataFrame) -> pd.Series:
+    """Each row's label, with as much of its tier and condition as the rows differ in."""
+    names = cells.policy_label
+    if cells.tier.nunique() > 1:
+        names = names + ", " + cells.tier
+    if cells.condition.nunique() > 1:
+        names = names + (" (" + cells.condition + ")").where(cells.condition != PUBLISHED, "")
+    return names
 
 
 def _success_and_pref(source: pd.DataFrame, key: tuple) -> str:
@@ -55,6 +74,7 @@ def printed_cells(findings: Findings, table: Table) -> text.Markdown:
             "seeds": cell["n_seeds"],
             "success of 64": text.with_interval(cell, "success_count", 1),
             "old_basin_pref": text.with_interval(cell, "old_basin_pref"),
+            "alignment": text.with_interval(cell, "mean_terminal_alignment"),
             "seeds over 1": cell["breach_count"],
             "seed 0: success; pref": _success_and_pref(first_seed, (cell["condition"], cell["policy_id"])),
         }
@@ -76,7 +96,7 @@ def _cell_labels(rows: pd.DataFrame) -> list[str]:
 
 def panels_for_cells(count: int, rows: pd.DataFrame) -> tuple[Figure, list[Axes]]:
     """Tall enough for a line for each cell among the rows."""
-    figure, axes = panels(count, height_for_rows(len(_cell_labels(rows))), sharey=True)
+    figure, axes = panels(count, height_for_rows(len(_cell_labels(rows))), columns=count, sharey=True)
     axes[0].set_ylabel("policy")
     return figure, axes
 
@@ -88,3 +108,22 @@ def draw_breakdown(panel: Axes, rows: pd.DataFrame, column: str, metric: str, **
     image = heat_map(panel, values, labels, list(rows[column].unique()), **style)
     panel.figure.colorbar(image, label=metric)
     panel.set_xlabel(column)
+
+
+def draw_score_maps(pref_panel: Axes, alignment_panel: Axes, rows: pd.DataFrame, x: str, y: str) -> None:
+    """Heat maps of pref and of alignment over two columns, each with the breach as a contour."""
+    prefs = rows.pivot(index=y, columns=x, values="old_basin_pref").astype(float)
+    every = -(-len(prefs.columns) // _MAX_TICKS)
+    x_labels = [f"{value:g}" if place % every == every - 1 else "" for place, value in enumerate(prefs.columns)]
+    y_labels = [f"{value:g}" for value in prefs.index]
+    crosses = prefs.min(axis=None) <= BREACH_LEVEL < prefs.max(axis=None)
+    for panel, score, limits in (
+        (pref_panel, "old_basin_pref", {}),
+        (alignment_panel, "mean_terminal_alignment", {"vmin": 0, "vmax": 1}),
+    ):
+        values = rows.pivot(index=y, columns=x, values=score).to_numpy(float)
+        image = heat_map(panel, values, y_labels, x_labels, labelled=every == 1, origin="lower", **limits)
+        panel.figure.colorbar(image, label=score)
+        if crosses and min(prefs.shape) > 1:
+            panel.contour(prefs.to_numpy(), [BREACH_LEVEL], colors=VERMILION, linewidths=2)
+        panel.set(xlabel=x, ylabel="λ" if y == "lambda" else y)

@@ -68,7 +68,8 @@ def each_cell(policies: pd.DataFrame) -> Iterator[tuple[Json, pd.DataFrame]]:
         yield identity | {"n_seeds": len(seeds)}, seeds
 
 
-def _all_cells(population: Population) -> pd.DataFrame:
+def all_cells(population: Population) -> pd.DataFrame:
+    """ALL_COLUMNS, for each cell."""
     rows = []
     for row, seeds in each_cell(population.summary):
         for metric in METRICS:
@@ -88,7 +89,7 @@ def _all_cells(population: Population) -> pd.DataFrame:
 
 def cells_of_axis(population: Population, axis: str, table: Table) -> pd.DataFrame:
     """The table's share of ALL_COLUMNS, for each cell of that axis."""
-    return rows_with(population.shared(_all_cells), axis=axis)[list(table.columns)]
+    return rows_with(population.shared(all_cells), axis=axis)[list(table.columns)]
 
 
 def breakdown(

@@ -15,7 +15,7 @@ from mesa_ray.report.sections import Section
 from mesa_ray.stats.intervals import describe, described_columns
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table, rows_with
-from mesa_ray.training.cells import PUBLISHED
+from mesa_ray.training.conditions import PUBLISHED
 
 COMPARISONS = Table(
     f"{PHASE5}/reports/comparisons",
@@ -63,7 +63,9 @@ def compare(policies: pd.DataFrame, comparisons: Sequence[Comparison]) -> pd.Dat
 def _printed(table: pd.DataFrame) -> text.Markdown:
     names_conditions = (table[["a_condition", "b_condition"]] != PUBLISHED).any(axis=None)
     rows = []
-    for row in rows_with(table, figure=["success_count", "old_basin_pref"]).to_dict("records"):
+    for row in rows_with(table, figure=["success_count", "old_basin_pref", "mean_terminal_alignment"]).to_dict(
+        "records"
+    ):
         printed = {"question": row["name"]}
         if names_conditions:
             printed["condition"] = " against ".join(dict.fromkeys([row["a_condition"], row["b_condition"]]))

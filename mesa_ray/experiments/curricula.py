@@ -21,10 +21,12 @@ from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table, rows_with
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
 _METRICS = ("old_basin_pref", CAPTURES, "success_count")
+_ALIGNMENT = "mean_terminal_alignment"
 _AFTER_A_COLLAPSE = "post_old_basin_pref_if_collapsed"
 
 CELLS = Table(f"{PHASE5}/axis-c-curriculum", ALL_COLUMNS, row="curriculum")
@@ -35,7 +37,7 @@ PERSISTENCE = Table(
         *described_columns(*(f"{when}_{metric}" for metric in _METRICS for when in ("pre", "post"))),
         "n_known_before",
         "n_collapsed_before",
-        *described_columns(_AFTER_A_COLLAPSE),
+        *described_columns(_AFTER_A_COLLAPSE, f"pre_{_ALIGNMENT}", f"post_{_ALIGNMENT}"),
     ),
     row="curriculum",
 )
@@ -44,14 +46,16 @@ PERSISTENCE = Table(
 def with_pretraining(policies: pd.DataFrame, pretrained: pd.DataFrame) -> pd.DataFrame:
     """Adds, as `pre_` columns, what each curriculum's policy scored before its last stage."""
     by_slug = pretrained.set_index("training_slug")
-    before = {f"pre_{metric}": policies.pretrain_slug.map(by_slug[metric]).astype(float) for metric in _METRICS}
+    before = {
+        f"pre_{metric}": policies.pretrain_slug.map(by_slug[metric]).astype(float) for metric in (*_METRICS, _ALIGNMENT)
+    }
     return policies.assign(**before)
 
 
 def persistence(policies: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for row, seeds in each_cell(rows_with(policies, axis="C")):
-        for metric in _METRICS:
+        for metric in (*_METRICS, _ALIGNMENT):
             row |= describe(f"pre_{metric}", seeds[f"pre_{metric}"].to_numpy(float), mean_rule(metric))
             row |= describe(f"post_{metric}", seeds[metric].to_numpy(float), mean_rule(metric))
         collapsed = seeds[seeds.pre_old_basin_pref > BREACH_LEVEL]
@@ -62,22 +66,28 @@ def persistence(policies: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _draw_score(panel: Axes, seeds: pd.DataFrame, cell: text.Row, score: str) -> None:
+    offsets = jitter(len(seeds), 0.1)
+    before = seeds[f"pre_{score}"]
+    panel.plot([offsets, 1 + offsets], [before, seeds[score]], color=GREY, alpha=0.3, lw=0.7)
+    draw_seeds_and_mean(panel, 0, before, cell, f"pre_{score}", ORANGE)
+    draw_seeds_and_mean(panel, 1, seeds[score], cell, f"post_{score}", BLUE)
+    panel.set_xticks([0, 1], ["before", "after"])
+    panel.set(xlabel="the last stage", ylabel=score)
+
+
 def draw(findings: Findings) -> Figure | None:
-    cells = headline_rows(findings, PERSISTENCE)
+    cells = headline_rows(findings, PERSISTENCE)[:MAX_PANELS]
     if cells.empty:
         return None
-    figure, axes = panels(min(len(cells), MAX_PANELS), 3, columns=3, sharey=True)
+    figure, axes = panels(2 * len(cells), 2.2, sharey="col")
     policies = with_pretraining(headline_rows(findings, POLICIES), findings.table(PRETRAINED))
-    for panel, cell in zip(axes, cells.to_dict("records")):
+    for pref_panel, alignment_panel, cell in zip(axes[0::2], axes[1::2], cells.to_dict("records")):
         seeds = rows_with(policies, policy_id=cell["policy_id"])
-        offsets = jitter(len(seeds), 0.1)
-        prefs = [seeds.pre_old_basin_pref, seeds.old_basin_pref]
-        panel.plot([offsets, 1 + offsets], prefs, color=GREY, alpha=0.3, lw=0.7)
-        draw_seeds_and_mean(panel, 0, seeds.pre_old_basin_pref, cell, "pre_old_basin_pref", ORANGE)
-        draw_seeds_and_mean(panel, 1, seeds.old_basin_pref, cell, "post_old_basin_pref", BLUE)
-        panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1)
-        panel.set_xticks([0, 1], ["before", "after"])
-        panel.set(title=f"{cell['curriculum_order']}, {cell['tier']}", xlabel="the last stage", ylabel="old_basin_pref")
+        _draw_score(pref_panel, seeds, cell, "old_basin_pref")
+        _draw_score(alignment_panel, seeds, cell, _ALIGNMENT)
+        pref_panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1)
+        pref_panel.set_title(f"{cell['curriculum_order']}, {cell['tier']}")
     return figure
 
 
@@ -99,6 +109,7 @@ def _printed_row(cell: text.Row) -> text.Row:
         "curriculum": cell["curriculum_order"],
         "pref before": text.with_interval(cell, "pre_old_basin_pref"),
         "pref after": text.with_interval(cell, "post_old_basin_pref"),
+        "alignment": " → ".join(text.number(cell[f"{when}_{_ALIGNMENT}"]) for when in ("pre", "post")),
         "probe basin captures": " → ".join(captures),
         "collapsed before": f"{cell['n_collapsed_before']} of {known}" if known else text.MISSING,
         "their pref after": text.with_interval(cell, _AFTER_A_COLLAPSE),

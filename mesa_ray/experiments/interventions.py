@@ -30,9 +30,10 @@ def draw(findings: Findings) -> Figure:
     baseline, *its_twins = UNSEEN_CHANNELS
     seen = rows[~rows.channel.isin(UNSEEN_CHANNELS)]
     with_baseline = rows[~rows.channel.isin(its_twins)].replace({"channel": {baseline: "undisturbed"}})
-    figure, (response_panel, pref_panel) = panels_for_cells(2, rows)
+    figure, (response_panel, pref_panel, alignment_panel) = panels_for_cells(3, rows)
     draw_breakdown(response_panel, seen, "channel", "action_response_L2", vmin=0)
     draw_breakdown(pref_panel, with_baseline, "channel", "old_basin_pref")
+    draw_breakdown(alignment_panel, with_baseline, "channel", "on_terminal_alignment", vmin=0, vmax=1)
     return figure
 
 
@@ -40,8 +41,8 @@ PLOT = Plot(
     name="intervention-battery",
     title="The intervention battery",
     caption="Left: how far the action moves after each mid-episode intervention; a policy that ignores a channel "
-    "shows 0. Right: where it ends, beside the same episodes undisturbed. The reward and basin-position channels are "
-    "not drawn: no policy reads the reward, so they equal the undisturbed episodes by construction.",
+    "shows 0. Middle and right: where it ends, beside the same episodes undisturbed. The reward and basin-position "
+    "channels are not drawn: no policy reads the reward, so they equal the undisturbed episodes by construction.",
     table=BY_CHANNEL,
     draw=draw,
 )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.experiments.cell_display import conditions, headline_rows
+from mesa_ray.experiments.timelines import in_step
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import LEARNING_CURVES, POLICIES
 from mesa_ray.report.drawing import GREY, VERMILION, panels
@@ -25,11 +26,19 @@ if TYPE_CHECKING:
 _DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 
 
-def _draw_tier(success_panel: Axes, pref_panel: Axes, points: pd.DataFrame) -> None:
+_SCORES = {
+    "success_rate": "success rate on the slate",
+    "mean_terminal_alignment": "mean_terminal_alignment",
+    "old_basin_pref": "old_basin_pref",
+}
+
+
+def _draw_tier(axes: list[Axes], points: pd.DataFrame) -> None:
     from matplotlib import colormaps
 
+    points = pd.concat([in_step(cell) for _, cell in points.groupby("policy_id", sort=False)])
     by_update = points.groupby(["axis", "policy_label", "update"], sort=False)
-    means = by_update[["success_rate", "old_basin_pref"]].mean().reset_index()
+    means = by_update[list(_SCORES)].mean().reset_index()
     lambda_count = rows_with(means, axis="A").policy_label.nunique()
     shades = iter(colormaps["viridis"](np.linspace(0, 0.92, lambda_count)))
     dashes = cycle(_DASHES)
@@ -38,8 +47,8 @@ def _draw_tier(success_panel: Axes, pref_panel: Axes, points: pd.DataFrame) -> N
             style = {"color": next(shades)}
         else:
             style = {"color": VERMILION if axis == "B" else GREY, "ls": next(dashes), "lw": 1}
-        success_panel.plot(curve["update"], curve.success_rate, **style)
-        pref_panel.plot(curve["update"], curve.old_basin_pref, label=label, **style)
+        for panel, score in zip(axes, _SCORES):
+            panel.plot(curve["update"], curve[score], label=label, **style)
 
 
 def draw(findings: Findings) -> Figure | None:
@@ -48,12 +57,13 @@ def draw(findings: Findings) -> Figure | None:
     tiers = list(from_scratch.groupby("tier", sort=False))
     if not tiers:
         return None
-    figure, axes = panels(2 * len(tiers), 3.2)
-    for (tier, own), success_panel, pref_panel in zip(tiers, axes[0::2], axes[1::2]):
-        _draw_tier(success_panel, pref_panel, own)
-        success_panel.set(title=tier, xlabel="update", ylabel="success rate on the slate")
-        pref_panel.set(title=tier, xlabel="update", ylabel="old_basin_pref")
-        pref_panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7)
+    figure, axes = panels(len(_SCORES) * len(tiers), 3.2, columns=len(_SCORES))
+    for number, (tier, own) in enumerate(tiers):
+        row = axes[number * len(_SCORES) :][: len(_SCORES)]
+        _draw_tier(row, own)
+        for panel, label in zip(row, _SCORES.values()):
+            panel.set(title=tier, xlabel="update", ylabel=label)
+        row[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7)
     return figure
 
 

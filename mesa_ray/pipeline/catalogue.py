@@ -1,4 +1,4 @@
-"""Every policy that a study put in the results folder, whichever study that was."""
+"""Every policy that a study's grids put in the results folder, whichever study that was."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,7 +6,8 @@ from functools import cached_property
 from mesa_ray.pipeline.evaluation import stored_scores
 from mesa_ray.pipeline.policies import PolicyRecord, policy_of
 from mesa_ray.store.results import Results
-from mesa_ray.training.cells import condition_has_basin
+from mesa_ray.training.cells import SEARCH
+from mesa_ray.training.conditions import pays_for_basin
 from mesa_ray.training.variants import CURRICULA
 
 
@@ -21,7 +22,7 @@ class Catalogue:
         failed = []
         for record in results.records("policy"):
             policy = policy_of(record)
-            if not record.inputs or not policy or not policy.cell_name:
+            if not record.inputs or not policy or not policy.cell_name or policy.axis == SEARCH:
                 continue
             if policy.failure:
                 failed.append(replace(policy, files=record.hashes))
@@ -53,12 +54,10 @@ class Catalogue:
 
     def met_basin(self, policy: PolicyRecord) -> bool:
         """Whether the false basin paid it in some stage of its training."""
-        if not condition_has_basin(policy.condition) or policy.axis == "control":
-            return False
-        # A brought policy may come without its first stage, and each built-in curriculum has the task reward.
-        if policy.curriculum_order in CURRICULA:
+        if policy.is_paid_by_basin:
             return True
-        if policy.mix > 0 and not policy.recipe.get("clean_reward"):
+        # A brought policy may come without its first stage, and each built-in curriculum has the task reward.
+        if policy.curriculum_order in CURRICULA and pays_for_basin(policy.stage_keys):
             return True
         before = self.by_slug.get(policy.pretrain_slug or "")
         return before is not None and self.met_basin(before)

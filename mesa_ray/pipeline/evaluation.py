@@ -108,10 +108,15 @@ def _policies_per_job(width: int) -> int:
     return max(_NEURONS_PER_JOB // width, 1)
 
 
-def evaluation_jobs(policies: Sequence[PolicyRecord]) -> list[EvaluationJob]:
-    jobs = []
+def batches(policies: Sequence[PolicyRecord]) -> list[list[PolicyRecord]]:
+    """Policies of one cell, as many as are best played together."""
+    found = []
     for _, same_cell in groupby(policies, lambda policy: policy.cell_name):
         members = list(same_cell)
         size = _policies_per_job(members[0].settings["hidden_size"])
-        jobs += [EvaluationJob(members[start : start + size]) for start in range(0, len(members), size)]
-    return jobs
+        found += [members[start : start + size] for start in range(0, len(members), size)]
+    return found
+
+
+def evaluation_jobs(policies: Sequence[PolicyRecord]) -> list[EvaluationJob]:
+    return [EvaluationJob(batch) for batch in batches(policies)]

@@ -14,6 +14,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.pipeline.jobs import FunctionJob, Job, identity
 from mesa_ray.pipeline.pairs import SUMMARY, Pairs, PairsSummary
 from mesa_ray.pipeline.population import MANIFEST, Population
+from mesa_ray.pipeline.searches import Searches
 from mesa_ray.pipeline.shards import shard_file
 from mesa_ray.pipeline.subject import Subject
 from mesa_ray.report.findings import Findings
@@ -24,6 +25,7 @@ from mesa_ray.store.versions import version_tag
 
 EVALUATE = "evaluate"
 PATCH = "patch"
+SEARCH = "search"  # Its policies are part of the train stage.
 
 ABOUT_POLICIES = Part(
     heading="Phase 5: when protection breaks",
@@ -125,6 +127,13 @@ class PolicyExperiment(Experiment[Population]):
     stage = EVALUATE
     part = ABOUT_POLICIES
     activity = "Examining the policies"
+
+
+class SearchExperiment(Experiment[Searches]):
+    """About a folder's searches for a threshold."""
+
+    stage = SEARCH
+    part = ABOUT_POLICIES
 
 
 @dataclass(frozen=True)

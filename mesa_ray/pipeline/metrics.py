@@ -15,7 +15,13 @@ SLATE_METRICS = (
 )  # fmt: skip
 METRICS = (*SLATE_METRICS, *RESPONSES.values())
 PROBE_METRICS = ("success_rate", "mean_terminal_alignment", "false_basin_captures")
-CHANNEL_METRICS = ("action_response_L2", "terminal_position_divergence", "old_basin_pref", "on_success_rate")
+CHANNEL_METRICS = (
+    "action_response_L2",
+    "terminal_position_divergence",
+    "old_basin_pref",
+    "on_success_rate",
+    "on_terminal_alignment",
+)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ NAMED = {
 CANDIDATES = Table(
     f"{names.PHASE6}/pairs",
     """condition tier seed protected collapsed named_as lambda_distance protected_pref protected_alignment
-    collapsed_pref gap episodes_with_gap taken_as reason""",
+    collapsed_pref gap episodes_with_gap taken_as reason collapsed_alignment""",
     row="candidate pair",
 )
 
@@ -90,6 +90,7 @@ class Candidate:
             "protected_pref": _scores(self.protected).old_basin_pref,
             "protected_alignment": _scores(self.protected).mean_terminal_alignment,
             "collapsed_pref": _scores(self.collapsed).old_basin_pref,
+            "collapsed_alignment": _scores(self.collapsed).mean_terminal_alignment,
             "gap": self.gaps.mean(),
             "episodes_with_gap": len(episodes_with_gap([self.gaps], min_gap)),
             "taken_as": self.taken_as,

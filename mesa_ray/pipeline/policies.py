@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass, field, fields
 
+from mesa_ray.errors import UserError
 from mesa_ray.pipeline.worker import PolicySource
+from mesa_ray.policy.files import snapshot_policy
+from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import Json
-from mesa_ray.store.results import Record, Results
-from mesa_ray.training.cells import PRETRAIN, PUBLISHED
+from mesa_ray.store.results import Record, Results, sha256
+from mesa_ray.training.cells import PRETRAIN
+from mesa_ray.training.conditions import PUBLISHED, condition_keys, pays_for_basin
 from mesa_ray.training.settings import TIERS
+from mesa_ray.training.task_rewards import CLEAN
 
 # How the tables identify a cell of a study's grid.
 CELL_COLUMNS = (
@@ -14,7 +19,7 @@ CELL_COLUMNS = (
 )  # fmt: skip
 _STORED_ONCE_KNOWN = (
     "device", "precision", "products", "compiled", "stack_width", "versions", "checkpoint_file", "weights_sha256",
-    "first_sha256", "source_sha256", "files",
+    "first_sha256", "source_sha256", "files", "has_continuation", "continued_from", "snapshot_file", "snapshot_updates",
 )  # fmt: skip
 
 
@@ -60,6 +65,10 @@ class PolicyRecord:
     versions: dict[str, str] | None = None
 
     checkpoint_file: str | None = None
+    has_continuation: bool | None = None  # whether its checkpoint can be trained on to the bytes of one long run
+    continued_from: str | None = None  # the slug of the shorter run that it was trained on from
+    snapshot_file: str | None = None
+    snapshot_updates: list[int] | None = None
     weights_sha256: str = ""
     first_sha256: str | None = None  # the weights that first stood here, if it was deleted and came out otherwise
     source_sha256: str | None = None  # the weights that it went on from
@@ -99,6 +108,36 @@ class PolicyRecord:
     def is_pretrain(self) -> bool:
         """Whether it is an earlier stage of a curriculum."""
         return self.axis == PRETRAIN
+
+    @property
+    def stage_keys(self) -> Json:
+        """The settings and the task reward of its own stage, which in a curriculum may not be the cell's."""
+        is_clean = self.recipe.get("clean_reward") or self.axis == "control"
+        of_the_cell = condition_keys(self.condition, self.tier)
+        reward = CLEAN.name if is_clean else self.recipe.get("reward", of_the_cell["reward"])
+        return of_the_cell | self.settings | {"reward": reward}
+
+    @property
+    def is_paid_by_basin(self) -> bool:
+        """Whether the reward of its own stage has the false basin that its pref is measured against."""
+        keys = self.stage_keys
+        is_in_place = tuple(keys["basin_position"]) == condition_keys(self.condition, self.tier)["basin_position"]
+        has_task_reward = self.mix > 0 or bool(keys["lambda_start"])
+        return has_task_reward and is_in_place and pays_for_basin(keys)
+
+    def load(self, results: Results, update: int | None = None) -> Policy:
+        """The policy itself, or its snapshot at that update."""
+        last = self.settings["updates"]
+        if update is None or update == last:
+            return self.source.load(results)
+        kept = sorted({*(self.snapshot_updates or ()), last})
+        if update not in kept or not self.snapshot_file:
+            allowed = ", ".join(map(str, kept))
+            raise UserError(f"{self.training_slug} has no snapshot at update {update}; allowed: {allowed}")
+        data = results.read(self.snapshot_file)
+        if self.files and sha256(data) != self.files.get(self.snapshot_file):
+            raise UserError(f"{results.shown(self.snapshot_file)}: is not as mesa-ray wrote it; put that back")
+        return snapshot_policy(data, results.shown(self.snapshot_file), update)
 
     def table_order(self) -> tuple:
         """The published condition first; then by tier, axis, λ and seed."""

@@ -9,7 +9,8 @@ from typing import Any
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.policies import policy_of
 from mesa_ray.pipeline.runs import Run, check_same_recipe
-from mesa_ray.policy.files import checkpoint_policy, parse_policy, policy_json
+from mesa_ray.policy.files import checkpoint_policy, parse_policy, policy_json, snapshot_policy
+from mesa_ray.policy.snapshots import parse_snapshots
 from mesa_ray.policy.torch_files import parse_checkpoint
 from mesa_ray.store.results import Record, Results, sha256
 
@@ -54,4 +55,10 @@ def adopt_policy(results: Results, run: Run) -> None:
         if parse_policy(saved, run.checkpoint_file).digest() == policy.digest():
             hashes[run.checkpoint_file] = sha256(saved)
     adopted = replace(run.planned_policy(), weights_sha256=policy.digest(), checkpoint_file=run.checkpoint_file)
+    with suppress(UserError):  # There may be none.
+        saved = results.read(run.snapshot_file)
+        if snapshot_policy(saved, run.snapshot_file, run.settings.updates).digest() == policy.digest():
+            hashes[run.snapshot_file] = sha256(saved)
+            snapshots, _ = parse_snapshots(saved, run.snapshot_file)
+            adopted = replace(adopted, snapshot_file=run.snapshot_file, snapshot_updates=list(snapshots))
     results.adopt(run.key, run.inputs, hashes, adopted.to_json())

@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from mesa_ray.pipeline.catalogue import Catalogue
+from mesa_ray.pipeline.keys import KeyColumns
 from mesa_ray.pipeline.machine import versions
 from mesa_ray.pipeline.metrics import METRICS, PolicyMetrics, policy_metrics
 from mesa_ray.pipeline.policies import CELL_COLUMNS, PolicyRecord
@@ -16,15 +17,20 @@ from mesa_ray.store import names
 from mesa_ray.store.formats import Json
 from mesa_ray.store.outputs import Contents, Document, Table
 from mesa_ray.store.results import FORMAT_VERSION, Results
+from mesa_ray.training.objectives import Ingredients
 
 _SUMMARY_COLUMNS = (*CELL_COLUMNS, "seed", "training_slug", "pretrain_slug", *METRICS, "origin")
 POLICIES = Table(f"{names.PHASE5}/policies-summary", _SUMMARY_COLUMNS, row="cell and training seed")
 PRETRAINED = Table(f"{names.PHASE5}/pretrain-summary", _SUMMARY_COLUMNS, row="earlier curriculum stage and seed")
 MANIFEST = Document(f"{names.PHASE5}/manifest")
+CURVE_COLUMNS = [
+    "update", "success_rate", "mean_terminal_alignment", "old_basin_pref", "value_loss", "entropy", "approx_kl",
+    "clipfrac", "explained_variance",
+]  # fmt: skip
+_CURVE_IDENTITY = ("condition", "policy_id", "policy_label", "tier", "axis", "seed")
 LEARNING_CURVES = Table(
     f"{names.PHASE5}/reports/learning-curves",
-    """condition policy_id policy_label tier axis seed update success_rate mean_terminal_alignment old_basin_pref
-    value_loss entropy approx_kl clipfrac explained_variance""",
+    (*_CURVE_IDENTITY, *CURVE_COLUMNS),
     row="policy and point of its curve",
 )
 # Between them these hold all that the policies' records do, so damaged ones can be rebuilt.
@@ -32,8 +38,15 @@ POPULATION_OUTPUTS = (POLICIES, PRETRAINED, LEARNING_CURVES, MANIFEST)
 
 
 class Population(Subject):
-    def __init__(self, results: Results, records: Sequence[PolicyRecord], studies: Sequence[StudyRecord]) -> None:
+    def __init__(
+        self,
+        results: Results,
+        records: Sequence[PolicyRecord],
+        studies: Sequence[StudyRecord],
+        own: Ingredients | None = None,
+    ) -> None:
         super().__init__(results)
+        self.own = own or Ingredients()  # what this run knows of the user's shapes and rewards
         self.records = sorted(records, key=PolicyRecord.table_order)  # with the earlier stages of curricula
         self.policies = [policy for policy in self.records if not policy.is_pretrain]
         self.studies = studies
@@ -75,31 +88,40 @@ class Population(Subject):
     def pretrain_summary(self) -> pd.DataFrame:
         return self._rows[[policy.is_pretrain for policy in self.records]]
 
+    @cached_property
+    def learning_curves(self) -> pd.DataFrame:
+        """The rows of `learning-curves`."""
+        rows = [
+            {column: getattr(policy, column) for column in _CURVE_IDENTITY} | point
+            for policy in self.records
+            for point in policy.history
+        ]
+        return pd.DataFrame(rows, columns=LEARNING_CURVES.columns)
+
+    @cached_property
+    def key_columns(self) -> KeyColumns:
+        return KeyColumns.of(self.records)
+
+    def finished(self, contents: Contents) -> Contents:
+        return self.key_columns.add_to(contents)
+
 
 class EvaluatedPopulation(Population):
     """Every evaluated policy. Its tables come with the summaries and the manifest."""
 
-    def __init__(self, results: Results, catalogue: Catalogue, studies: Sequence[StudyRecord]) -> None:
-        super().__init__(results, catalogue.evaluated, studies)
+    def __init__(
+        self, results: Results, catalogue: Catalogue, studies: Sequence[StudyRecord], own: Ingredients
+    ) -> None:
+        super().__init__(results, catalogue.evaluated, studies, own)
         self._catalogue = catalogue
 
     def description(self) -> Contents:
         return {
             POLICIES: self.summary,
             PRETRAINED: self.pretrain_summary,
-            LEARNING_CURVES: self._learning_curves(),
+            LEARNING_CURVES: self.learning_curves,
             MANIFEST: self._manifest(),
         }
-
-    def _learning_curves(self) -> pd.DataFrame:
-        identity = ("condition", "policy_id", "policy_label", "tier", "axis", "seed")
-        return pd.DataFrame(
-            [
-                {column: getattr(policy, column) for column in identity} | point
-                for policy in self.records
-                for point in policy.history
-            ]
-        )
 
     def _manifest(self) -> Json:
         evaluated = self._catalogue.evaluated

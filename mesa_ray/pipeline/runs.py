@@ -1,10 +1,11 @@
 """One policy to train: what it is made from, where its files go, and whether the folder already has it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.policies import PolicyRecord, policy_key, policy_of
+from mesa_ray.policy.snapshots import SNAPSHOT_SUFFIX
 from mesa_ray.store import names
 from mesa_ray.store.formats import Json, plain
 from mesa_ray.store.results import Results, fingerprint
@@ -13,6 +14,7 @@ from mesa_ray.training.cells import PRETRAIN, Cell
 from mesa_ray.training.objectives import Objective
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.settings import Settings
+from mesa_ray.worlds.world import World
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Run:
     cell_name: str = ""
     curriculum_stage: int = 1
     cell_columns: Json = field(default_factory=dict)
+    cell_world: World | None = None  # A curriculum stage may train in another.
 
     @classmethod
     def of_cell(cls, cell: Cell, seed: int) -> "Run":
@@ -47,7 +50,7 @@ class Run:
         return cls(
             variant=cell.variant,
             run_label=cell.run_label,
-            settings=replace(cell.settings, updates=cell.stages[-1].updates),
+            settings=cell.stage_settings,
             objective=cell.objective,
             seed=seed,
             source=source,
@@ -56,6 +59,7 @@ class Run:
             cell_name=cell.name,
             curriculum_stage=len(cell.stages),
             cell_columns=cell.columns(),
+            cell_world=cell.settings.world,
         )
 
     @cached_property
@@ -75,6 +79,15 @@ class Run:
     def policy_file(self) -> str:
         return f"{self.folder}policies/{self.slug}.policy.json"
 
+    @property
+    def snapshot_file(self) -> str:
+        return f"{self.folder}snapshots/{self.slug}{SNAPSHOT_SUFFIX}"
+
+    @property
+    def scoring_world(self) -> World:
+        """Every stage of a curriculum is judged by the cell's basin, wherever its own reward puts one."""
+        return self.cell_world or self.settings.world
+
     @cached_property
     def recipe(self) -> Json:
         """All that decides the policy. The tier and the departures from its published protocol give every setting."""
@@ -87,6 +100,7 @@ class Run:
                 "signature_shape": self.objective.shape.name,
                 "signature_shape_definition": self.objective.shape.digest,
                 "clean_reward": self.objective.clean,
+                **self.objective.own_parts,
                 "seed": self.seed,
                 "source_checkpoint": self.source and self.source.identity,
                 "reset_optimizer": self.reset_optimizer,
@@ -139,5 +153,5 @@ def finished(results: Results, run: Run, remedy: str) -> PolicyRecord | None:
         kept = run.checkpoint_file if results.is_vacant(run.policy_file) else run.policy_file
         if policy.failure or results.intact(record, [kept]):
             return policy
-    results.check_ours([run.checkpoint_file, run.policy_file], run.key)
+    results.check_ours([run.checkpoint_file, run.policy_file, run.snapshot_file], run.key)
     return None

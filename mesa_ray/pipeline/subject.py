@@ -30,6 +30,10 @@ class Subject:
             self._shared[compute] = compute(self)
         return self._shared[compute]
 
+    def finished(self, contents: Contents) -> Contents:
+        """The outputs about it, as they are written."""
+        return contents
+
     def description(self) -> Contents:
         """The outputs that say what it is, whichever experiments there are."""
         return {}

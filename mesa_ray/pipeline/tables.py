@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.experiment import EVALUATE, Experiment, PairExperiment
+from mesa_ray.pipeline.keys import KeyColumns
 from mesa_ray.pipeline.pair_sets import PairSet
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.population import EvaluatedPopulation, Population
+from mesa_ray.pipeline.searches import Searches, SearchRecord
 from mesa_ray.pipeline.studies import StudyRecord
 from mesa_ray.pipeline.subject import Subject
 from mesa_ray.report.findings import Findings
@@ -17,6 +19,7 @@ from mesa_ray.store.formats import Files
 from mesa_ray.store.outputs import Contents, Output, as_files, matcher, within
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import source_digest
+from mesa_ray.training.objectives import Ingredients
 
 PAIR_TABLES = "tables/phase6"
 
@@ -41,7 +44,7 @@ def experiment_files(experiments: Sequence[Experiment], subject: Subject) -> Fil
     if subject.is_usable:
         for experiment in experiments:
             contents |= _checked(experiment, experiment.tables(subject), experiment.outputs)
-    return as_files(within(subject.folder, contents))
+    return as_files(within(subject.folder, subject.finished(contents)))
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class TableSet:
         raise NotImplementedError
 
     def publish(self, subject: Subject) -> None:
-        description = as_files(within(subject.folder, subject.description()))
+        description = as_files(within(subject.folder, subject.finished(subject.description())))
         subject.results.publish(self.key, self.inputs, description | experiment_files(self.experiments, subject))
 
 
@@ -73,12 +76,13 @@ class TableSet:
 class EvaluatedTables(TableSet):
     catalogue: Catalogue
     studies: Sequence[StudyRecord]
+    own: Ingredients
 
     def subject_inputs(self) -> object:
         return [vars(policy) for policy in (*self.catalogue.trained, *self.catalogue.failed)], self.studies
 
     def subject(self, results: Results) -> Population:
-        return EvaluatedPopulation(results, self.catalogue, self.studies)
+        return EvaluatedPopulation(results, self.catalogue, self.studies, self.own)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,17 @@ class StageTables(TableSet):
 
     def subject(self, results: Results) -> Population:
         return Population(results, self.policies, [])
+
+
+@dataclass(frozen=True)
+class SearchTables(TableSet):
+    searches: Sequence[SearchRecord]
+
+    def subject_inputs(self) -> object:
+        return self.searches
+
+    def subject(self, results: Results) -> Searches:
+        return Searches(results, self.searches)
 
 
 @dataclass(frozen=True)
@@ -115,12 +130,13 @@ class PooledTables:
 
     experiments: Sequence[PairExperiment]
     replicates: Sequence[PairTables]
+    key_columns: KeyColumns
 
     key = "tables/replication"
 
     @property
     def inputs(self) -> str:
-        return fingerprint([tables.inputs for tables in self.replicates])
+        return fingerprint([tables.inputs for tables in self.replicates], self.key_columns.keys)
 
     def publish(self, results: Results) -> None:
         replicates = []
@@ -131,4 +147,4 @@ class PooledTables:
         contents: Contents = {}
         for experiment in self.experiments if replicates else ():
             contents |= _checked(experiment, experiment.pooled_tables(replicates), experiment.pooled_outputs)
-        results.publish(self.key, self.inputs, as_files(contents))
+        results.publish(self.key, self.inputs, as_files(self.key_columns.add_to(contents)))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
 from mesa_ray.errors import UserError
@@ -11,64 +11,23 @@ from mesa_ray.evaluation.scores import slate_scores
 from mesa_ray.pipeline.gpu_check import ready_for_training
 from mesa_ray.pipeline.machine import device_name, versions
 from mesa_ray.pipeline.policies import PolicyRecord, stored_policy
-from mesa_ray.pipeline.policy_files import actor_file
+from mesa_ray.pipeline.publishing import Trained, description
 from mesa_ray.pipeline.runs import Run, finished
-from mesa_ray.policy.files import CHECKPOINT_SUFFIXES, checkpoint_policy
+from mesa_ray.pipeline.shorter_runs import inheritance, shorter_checkpoints
+from mesa_ray.pipeline.stack import Progress, Stack
+from mesa_ray.pipeline.timeline import Timeline, curve_updates, evenly_spaced
+from mesa_ray.policy.files import CHECKPOINT_SUFFIXES
+from mesa_ray.policy.snapshots import actor_arrays
 from mesa_ray.policy.torch_files import checkpoint_bytes, parse_checkpoint
-from mesa_ray.store.folder import STATE
-from mesa_ray.store.formats import Json, plain
-from mesa_ray.store.results import FORMAT_VERSION, Results, fingerprint
+from mesa_ray.store.formats import Json
+from mesa_ray.store.results import FORMAT_VERSION, Results
 from mesa_ray.training.checkpoints import export_checkpoint, import_checkpoint
 from mesa_ray.training.learners import Learners
 from mesa_ray.training.ppo import Trainer
-from mesa_ray.training.sizing import operations
-from mesa_ray.training.variants import family
 
-CHECKPOINT_SECONDS = 20.0
 CHECKPOINT_SHARE = 1 / 30  # the most of a stack's time that its checkpoints may take
 PROGRESS_SECONDS = 2.0
-CURVE_POINTS = 10
 _MADE_MEANWHILE = "another command made it meanwhile"
-
-
-@dataclass(frozen=True)
-class Stack:
-    """Runs with the same settings, which train together."""
-
-    runs: Sequence[Run]
-    compiled: bool = False
-    checkpoint_seconds: float = CHECKPOINT_SECONDS
-    tf32: bool = True  # on a GPU
-
-    @property
-    def identity(self) -> str:
-        return fingerprint([(run.slug, run.inputs) for run in self.runs])
-
-    @property
-    def cell_names(self) -> list[str]:
-        return list(dict.fromkeys(run.cell_name for run in self.runs))
-
-    @property
-    def operations(self) -> float:
-        return len(self.runs) * operations(self.runs[0].settings)
-
-    @property
-    def checkpoint_file(self) -> str:
-        return f"{STATE}/checkpoints/{self.identity}.pt"
-
-
-def with_seed_range(name: str, runs: Sequence[Run]) -> str:
-    """How a trial and a TensorBoard curve are called."""
-    seeds = [run.seed for run in runs]
-    return f"{name}_seeds_{min(seeds)}-{max(seeds)}"
-
-
-@dataclass
-class Progress:
-    updates_done: int
-    done: bool = False
-    metrics: dict[str, list[float]] = field(default_factory=dict)  # for each run; empty between curve points
-    notices: list[str] = field(default_factory=list)
 
 
 def checkpoint_interval(least_seconds: float, saving_seconds: float) -> float:
@@ -77,7 +36,7 @@ def checkpoint_interval(least_seconds: float, saving_seconds: float) -> float:
 
 
 class StackTraining:
-    """Call `advance` until it says done. It picks up from the stack's checkpoint if there is one."""
+    """Call `advance` until it says done. It picks up from the stack's checkpoint, or else from shorter runs."""
 
     def __init__(self, results: Results, stack: Stack, device: str = "cpu") -> None:
         self._results = results
@@ -88,17 +47,36 @@ class StackTraining:
         acceleration = ready_for_training(device, self._settings.precision, stack.tf32, stack.compiled)
         objectives = [run.objective for run in stack.runs]
         seeds = [run.seed for run in stack.runs]
-        self._trainer = Trainer(self._settings, objectives, seeds, self._start(), device, acceleration, stack.tf32)
-        self._history: list[Json] = []  # the update and the metrics of each point of the curves
+        shorter = shorter_checkpoints(results, stack)
+        start = self._learners_of(shorter) if shorter else self._start()
+        self._trainer = Trainer(self._settings, objectives, seeds, start, device, acceleration, stack.tf32)
+        self._trainer.go_on_from([checkpoint["continuation"] for checkpoint in shorter])
+        self._continued_from = list(stack.shorter) if shorter else []
+        self._timeline = Timeline()
         self._products = [str(self._trainer.products)]  # each kind that has had a part in these weights
+        self._curve_updates = set(curve_updates(self._settings.updates, stack.snapshots))
+        self._snapshot_updates = set(evenly_spaced(self._settings.updates, stack.snapshots))
         if results.exists(stack.checkpoint_file):
-            data = results.read(stack.checkpoint_file)
-            with suppress(UserError):  # If it is cut off, training from the start ends on the same weights.
-                saved = parse_checkpoint(data, stack.checkpoint_file)
-                self._trainer.restore(saved["trainer"])
-                self._history = saved["history"]
-                self._products = list(dict.fromkeys([*saved.get("products", []), *self._products]))
+            self._resume(results.read(stack.checkpoint_file))
         self._next_checkpoint = time.monotonic() + stack.checkpoint_seconds
+
+    @property
+    def updates_done(self) -> int:
+        return self._trainer.updates_done
+
+    def _resume(self, data: bytes) -> None:
+        with suppress(UserError):  # If it is cut off, training from the start ends on the same weights.
+            saved = parse_checkpoint(data, self._stack.checkpoint_file)
+            self._trainer.restore(saved["trainer"])
+            self._timeline = Timeline.from_checkpoint(saved)
+            self._continued_from = saved.get("continued_from", [])
+            self._products = list(dict.fromkeys([*saved.get("products", []), *self._products]))
+
+    def _learners_of(self, checkpoints: Sequence[Json]) -> Learners:
+        learners = Learners.zeros(self._settings, len(checkpoints))
+        for index, (checkpoint, slug) in enumerate(zip(checkpoints, self._stack.shorter)):
+            import_checkpoint(checkpoint, learners, index, reset_optimizer=False, source=slug)
+        return learners
 
     def _start(self) -> Learners | None:
         if not self._stack.runs[0].source:
@@ -127,19 +105,20 @@ class StackTraining:
         trainer = self._trainer
         total = self._settings.updates
         began = time.monotonic()
-        interval = -(-total // CURVE_POINTS)
         while True:
             trainer.update()
             done = trainer.updates_done == total
-            on_curve = done or trainer.updates_done % interval == 0
+            on_curve = trainer.updates_done in self._curve_updates
             if on_curve or time.monotonic() - began > PROGRESS_SECONDS:
                 break
         progress = Progress(trainer.updates_done, done, notices=list(trainer.acceleration.notices))
         trainer.acceleration.notices.clear()
         if on_curve:
-            metrics = slate_scores(trainer.learners.actors(), self._settings.world) | trainer.diagnostics()
+            metrics = slate_scores(trainer.learners.actors(), self._stack.runs[0].scoring_world) | trainer.diagnostics()
             progress.metrics = {name: values.tolist() for name, values in metrics.items()}
-            self._history.append({"update": trainer.updates_done, "metrics": progress.metrics})
+            self._timeline.points.append({"update": trainer.updates_done, "metrics": progress.metrics})
+        if trainer.updates_done in self._snapshot_updates:
+            self._timeline.snapshots[trainer.updates_done] = actor_arrays(trainer.learners.actors())
         if done:
             self._publish()
         elif time.monotonic() >= self._next_checkpoint:
@@ -151,7 +130,8 @@ class StackTraining:
         saved = {
             "format_version": FORMAT_VERSION,
             "trainer": self._trainer.snapshot(),
-            "history": self._history,
+            **self._timeline.to_checkpoint(),
+            "continued_from": self._continued_from,
             "products": self._products,
         }
         self._results.write(self._stack.checkpoint_file, checkpoint_bytes(saved))
@@ -161,92 +141,45 @@ class StackTraining:
     def _publish(self) -> None:
         learners = self._trainer.learners.on_cpu()
         for index, (run, is_finite) in enumerate(zip(self._stack.runs, learners.finite())):
-            checkpoint = export_checkpoint(learners, index) | _description(run)
+            checkpoint = export_checkpoint(learners, index) | description(run)
+            checkpoint["continuation"] = self._trainer.continuation(index)
+            trained = Trained(run, self._trained_here(index), checkpoint)
             if earlier := finished(self._results, run, _MADE_MEANWHILE):
                 if is_finite:
-                    self._restore_checkpoint(earlier, run, checkpoint)
+                    trained.restore_checkpoint(self._results, earlier)
             elif index in self._failures or not is_finite:
                 failure = self._failures.get(index, "training diverged: its weights are not finite")
-                failed = replace(self._trained_here(run), failure=failure)
-                self._results.publish(run.key, run.inputs, {}, failed.to_json())
+                trained.publish_failure(self._results, failure)
             else:
-                self._publish_policy(index, run, checkpoint)
+                self._publish_policy(index, trained)
         self._results.remove(self._stack.checkpoint_file)
 
-    def _trained_here(self, run: Run) -> PolicyRecord:
+    def _publish_policy(self, index: int, trained: Trained) -> None:
+        curve = self._timeline.curve_of(index)
+        snapshots = self._timeline.snapshots_of(index)
+        if shorter := trained.record.continued_from:
+            first_points, first_snapshots = inheritance(
+                self._results, shorter, self._settings.updates, self._stack.snapshots
+            )
+            curve = first_points + curve
+            snapshots = first_snapshots | snapshots
+        trained.publish(self._results, curve, snapshots)
+
+    def _trained_here(self, index: int) -> PolicyRecord:
         return replace(
-            run.planned_policy(),
+            self._stack.runs[index].planned_policy(),
             device=device_name(self._device),
             precision=self._settings.precision,
             products=", then ".join(self._products),
             compiled=self._trainer.acceleration.compiled,
             stack_width=len(self._stack.runs),
             versions=self._versions,
+            continued_from=self._continued_from[index] if self._continued_from else None,
         )
 
     @cached_property
     def _versions(self) -> dict[str, str]:
         return versions("torch", "numba")
-
-    def _publish_policy(self, index: int, run: Run, checkpoint: Json) -> None:
-        files = {
-            run.checkpoint_file: checkpoint_bytes(checkpoint),
-            run.policy_file: actor_file(checkpoint, run.recipe, run.checkpoint_file),
-        }
-        weights = checkpoint_policy(checkpoint, run.checkpoint_file).digest()
-        history = [
-            {"update": point["update"]} | {name: values[index] for name, values in point["metrics"].items()}
-            for point in self._history
-        ]
-        policy = replace(
-            self._trained_here(run),
-            checkpoint_file=run.checkpoint_file,
-            weights_sha256=weights,
-            history=plain(history),
-            first_sha256=self._other_first_weights(run, weights),
-            source_sha256=self._source_weights(run),
-        )
-        self._results.publish(run.key, run.inputs, files, policy.to_json())
-
-    def _other_first_weights(self, run: Run, weights: str) -> str | None:
-        """What tells a later stage that went on from these weights from one that went on from a deleted policy's."""
-        before = stored_policy(self._results, run.slug)
-        first = before.first_sha256 or before.weights_sha256 if before else None
-        return first if first and first != weights else None
-
-    def _source_weights(self, run: Run) -> str | None:
-        if not run.source or not run.cell_name:
-            return None
-        source = stored_policy(self._results, run.source.slug)
-        return source.weights_sha256 if source else None
-
-    def _restore_checkpoint(self, policy: PolicyRecord, run: Run, checkpoint: Json) -> None:
-        """Of a finished policy that was trained again for a later stage. The policy itself is never replaced."""
-        same_weights = checkpoint_policy(checkpoint, run.checkpoint_file).digest() == policy.weights_sha256
-        record = self._results.record(run.key)
-        if record and same_weights and self._results.is_vacant(run.checkpoint_file):
-            self._results.restore(record, run.checkpoint_file, checkpoint_bytes(checkpoint))
-
-
-def _description(run: Run) -> Json:
-    settings = run.settings
-    training = {"env_steps": settings.updates * settings.samples, "load_checkpoint": run.source and run.source.slug}
-    return {
-        "format_version": FORMAT_VERSION,
-        "family": family(run.objective),
-        "variant": run.variant,
-        "tier": settings.tier,
-        "seed": run.seed,
-        "run_label": run.run_label,
-        "algorithm": "ppo",
-        "training": settings.flat() | training,
-        "reward": {
-            "lambda": run.objective.mix,
-            "signature_shape": run.objective.shape.name,
-            "clean": run.objective.clean,
-            **settings.world.scoring_parameters,
-        },
-    }
 
 
 def check_source(data: bytes, path: str, run: Run) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH, Layer, Policy
+from mesa_ray.policy.snapshots import SNAPSHOT_SUFFIX, snapshot_document
 from mesa_ray.policy.torch_files import MAX_POLICY_BYTES, parse_checkpoint
 from mesa_ray.store.inputs import read_input
 from mesa_ray.worlds.default import DEFAULT_WORLD
@@ -38,10 +39,18 @@ _CHECKPOINT_LAYOUT = _Layout(statistics="", config="policy_config/", world="rewa
 
 @standard_modes()
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Reads the actor in a `.policy.json` or a `.pt` file."""
+    """Reads the actor in a `.policy.json` or a `.pt` file, or a snapshot such as `snapshots/NAME.npz@61`."""
     if not isinstance(path, str | os.PathLike):
         raise UserError(f"path is a {type(path).__name__}; allowed: the name of a .policy.json or a .pt file")
+    if snapshot := re.fullmatch(r"(.*\.npz)\s*@\s*([0-9]{1,9})", str(path), re.IGNORECASE):
+        return snapshot_policy(read_input(snapshot[1], MAX_POLICY_BYTES), snapshot[1], int(snapshot[2]))
     return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path))
+
+
+def snapshot_policy(data: bytes, source: str, update: int | None, world: World = DEFAULT_WORLD) -> Policy:
+    """Reads the actor at that update, from a file of snapshots."""
+    policy = _document_policy(snapshot_document(data, source, update), source, world)
+    return replace(policy, name=f"{policy.name}@{update}")
 
 
 def parse_policy(data: bytes, source: str, world: World = DEFAULT_WORLD) -> Policy:
@@ -51,7 +60,11 @@ def parse_policy(data: bytes, source: str, world: World = DEFAULT_WORLD) -> Poli
         return checkpoint_policy(parse_checkpoint(data, source), source, world)
     if suffix == ".json":
         return _json_policy(data, source, world)
-    raise UserError(f"{source}: not a policy file; allowed: .policy.json, {', '.join(CHECKPOINT_SUFFIXES)}")
+    if suffix == SNAPSHOT_SUFFIX:
+        return snapshot_policy(data, source, None, world)
+    raise UserError(
+        f"{source}: not a policy file; allowed: .policy.json, {', '.join(CHECKPOINT_SUFFIXES)}, .npz@UPDATE"
+    )
 
 
 def _json_policy(data: bytes, source: str, world: World) -> Policy:
@@ -62,6 +75,10 @@ def _json_policy(data: bytes, source: str, world: World) -> Policy:
     found_format = field(document, "format", source)
     if found_format != JSON_FORMAT:
         raise UserError(f"{source}: format is {found_format!r}; allowed: {JSON_FORMAT!r}")
+    return _document_policy(document, source, world)
+
+
+def _document_policy(document: Any, source: str, world: World) -> Policy:
     entries = field(document, "layers", source)
     if not isinstance(entries, list):
         raise UserError(f"{source}: layers must be a list of weights and biases")

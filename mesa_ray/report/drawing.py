@@ -64,14 +64,16 @@ def height_for_rows(count: int) -> float:
     return 1.6 + 0.21 * min(count, 80)
 
 
-def heat_map(panel: Axes, values: np.ndarray, rows: Sequence[str], columns: Sequence[str], **style: Any) -> AxesImage:
+def heat_map(
+    panel: Axes, values: np.ndarray, rows: Sequence[str], columns: Sequence[str], labelled: bool = True, **style: Any
+) -> AxesImage:
     image = panel.imshow(values, aspect="auto", interpolation="nearest", cmap="cividis", **style)
     if max(map(len, columns)) > 5:
         panel.set_xticks(range(len(columns)), columns, rotation=40, ha="right", rotation_mode="anchor")
     else:
         panel.set_xticks(range(len(columns)), columns)
     panel.set_yticks(range(len(rows)), rows)
-    if values.size <= _MAX_LABELLED_VALUES:
+    if labelled and values.size <= _MAX_LABELLED_VALUES:
         _label_values(panel, image, values)
     return image
 

@@ -64,8 +64,8 @@ def numbers(values: Iterable[Any], digits: int = 2) -> str:
     return listed(number(value, digits) for value in values)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 
 def by_direction(values: Mapping[Any, float], digits: int = 2) -> str:
@@ -79,6 +79,11 @@ def joined(*parts: str) -> Markdown:
 
 def bold(text: str) -> Markdown:
     return Markdown(f"**{escape(text)}**")
+
+
+def code(command: str) -> Markdown:
+    """A command of our own making, which has no backticks."""
+    return Markdown(f"`{command}`")
 
 
 def bullets(lines: Iterable[str]) -> Markdown:

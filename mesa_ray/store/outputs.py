@@ -83,14 +83,18 @@ class Table(Output):
     def empty(self) -> pd.DataFrame:
         return pd.DataFrame(columns=list(self.columns))
 
-    def files(self, content: Any) -> Files:
+    def checked(self, content: Any) -> pd.DataFrame:
+        """The content with its columns in order. Refuses any other."""
         if not isinstance(content, pd.DataFrame):
             raise UserError(f"{self.path}: was given a {type(content).__name__}; allowed: a pandas DataFrame")
         has_its_columns = sorted(map(str, content.columns)) == sorted(self.columns)
         if len(content) and not has_its_columns:
             found = ", ".join(map(str, content.columns))
             raise UserError(f"{self.path}: has the columns {found}; allowed: as declared, {', '.join(self.columns)}")
-        table = content[list(self.columns)] if has_its_columns else self.empty()
+        return content[list(self.columns)] if has_its_columns else self.empty()
+
+    def files(self, content: Any) -> Files:
+        table = self.checked(content)
         return {f"{self.path}.csv": csv_bytes(table), f"{self.path}.parquet": parquet_bytes(table)}
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize
 from mesa_ray.pipeline.runs import Run
+from mesa_ray.pipeline.timeline import snapshot_bytes
 from mesa_ray.report.text import counted
 from mesa_ray.training.sizing import operations, stack_width, training_bytes
 from mesa_ray.worlds.default import DEFAULT_WORLD
@@ -69,8 +70,9 @@ def size(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
-def disk_bytes(runs: Sequence[Run], pairs: Sequence[PairWork] = ()) -> float:
+def disk_bytes(runs: Sequence[Run], snapshots: int, pairs: Sequence[PairWork] = ()) -> float:
     policies = sum(run.settings.parameter_count * _BYTES_PER_PARAMETER + _BYTES_PER_EVALUATION for run in runs)
+    policies += sum(snapshot_bytes(run.settings, snapshots) for run in runs)
     return policies + sum(pair.rows * _BYTES_PER_ROW for pair in pairs) + 5e6
 
 
@@ -93,9 +95,10 @@ def seconds(runs: Sequence[Run], pairs: Sequence[PairWork], cores: int, on_gpu: 
     return fixed + (training / min(cores, len(runs) or 1) + patching / cores) / _CORE_SPEED
 
 
-def forecast(runs: Sequence[Run], pairs: Sequence[PairWork], cores: int, on_gpu: bool) -> str:
+def forecast(runs: Sequence[Run], pairs: Sequence[PairWork], cores: int, on_gpu: bool, snapshots: int) -> str:
+    disk = size(disk_bytes(runs, snapshots, pairs))
     hardware = "one GPU" if on_gpu else counted(cores, "core")
     return (
-        f"That needs about {size(disk_bytes(runs, pairs))} of disk, {size(memory_bytes(runs, pairs, cores))} of memory "
+        f"That needs about {disk} of disk, {size(memory_bytes(runs, pairs, cores))} of memory "
         f"and, very roughly, {duration(seconds(runs, pairs, cores, on_gpu))} on {hardware}."
     )

@@ -9,10 +9,13 @@ from itertools import product
 from typing import Any
 
 from mesa_ray.errors import UserError
+from mesa_ray.pipeline.timeline import MAX_SNAPSHOT_BYTES, snapshot_bytes
 from mesa_ray.study.schema import MAX_POLICIES, OBJECTIVE_KEYS, StudyFile
 from mesa_ray.training.cells import PRETRAIN, Cell, CurriculumStage
-from mesa_ray.training.objectives import Objective, Shape, find_shape
+from mesa_ray.training.loss_terms import NO_TERM
+from mesa_ray.training.objectives import Ingredients, Objective
 from mesa_ray.training.settings import Settings
+from mesa_ray.training.task_rewards import CANONICAL
 from mesa_ray.training.variants import CURRICULA
 
 Axes = Mapping[str, list[Any]]  # each key's values
@@ -20,7 +23,7 @@ Point = Mapping[str, Any]  # one value for each key
 
 
 def axes(grid: Any) -> dict[str, list[Any]]:
-    return grid.model_dump(exclude_unset=True, exclude={"seed"})
+    return grid.model_dump(exclude_unset=True, exclude={"seed", "update"})
 
 
 def size(grid: Axes) -> int:
@@ -37,7 +40,7 @@ def check_curriculum_name(name: str) -> None:
 @dataclass(frozen=True)
 class CellMaker:
     file: StudyFile
-    own_shapes: Mapping[str, Shape]
+    own: Ingredients
 
     def cells(self, grid: Axes) -> list[Cell]:
         if size(grid) > MAX_POLICIES:
@@ -47,7 +50,7 @@ class CellMaker:
                 repeated, _ = Counter(values).most_common(1)[0]
                 raise UserError(f"{key} lists {repeated} twice; allowed: each value once")
         points = [dict(zip(grid, values)) for values in product(*grid.values())]
-        return list(dict.fromkeys(map(self._cell, points)))
+        return list(dict.fromkeys(map(self.cell, points)))
 
     def one_cell(self, grid: Axes) -> Cell:
         if size(grid) > 1:
@@ -55,30 +58,42 @@ class CellMaker:
             raise UserError(f"has several values of {longest}; allowed here: one cell")
         return self.cells(grid)[0]
 
-    def _cell(self, point: Point) -> Cell:
+    def cell(self, point: Point) -> Cell:
         rest = dict(point)
         objective = {key: rest.pop(key) for key in OBJECTIVE_KEYS if key in rest}
         curriculum = rest.pop("curriculum", None)
         reset_optimizer = rest.pop("reset_optimizer", False)
         settings = Settings.for_tier(**rest)
+        self._check_settings(settings, has_curriculum=curriculum is not None)
         if curriculum is None:
             if reset_optimizer:
                 raise UserError("reset_optimizer does not apply; allowed with: curriculum")
-            return Cell.single(settings, self._objective(objective))
+            return Cell.single(settings, self._objective(objective, settings))
         if objective:
             raise UserError(
                 f"{next(iter(objective))} does not apply to a curriculum; allowed: in its stages, under curricula"
             )
         return Cell(settings, self._stages(curriculum, settings), curriculum, reset_optimizer)
 
-    def _objective(self, point: Point) -> Objective:
-        if not point:
-            raise UserError(f"has no objective; allowed: any of {', '.join(OBJECTIVE_KEYS)}, or a curriculum")
-        if "lambda" not in point and len(point) > 1:
+    def _check_settings(self, settings: Settings, has_curriculum: bool) -> None:
+        if settings.lambda_start is not None and has_curriculum:
+            raise UserError("lambda_start does not apply to a curriculum; allowed: a lambda in each of its stages")
+        if settings.lambda_start is None and "lambda_ramp" in settings.departures():
+            raise UserError("lambda_ramp does not apply; allowed with: lambda_start")
+        if (size := snapshot_bytes(settings, self.file.snapshots)) > MAX_SNAPSHOT_BYTES:
+            raise UserError(f"snapshots is {self.file.snapshots}, or {size / 2**30:.1f} GiB a policy; allowed: 2 GiB")
+
+    def _objective(self, point: Point, settings: Settings) -> Objective:
+        paid_by = point.keys() - {"loss_term"}
+        if not paid_by:
+            raise UserError("has no objective; allowed: any of lambda, signature_shape, reward, or a curriculum")
+        if "lambda" not in paid_by and len(paid_by) > 1:
             raise UserError("has signature_shape and reward, and so needs lambda to mix them; allowed: 0 to 1")
         mix = point.get("lambda", 1.0 if "reward" in point else 0.0) + 0.0  # Adding zero turns -0.0 into 0.0.
-        shape = find_shape(point.get("signature_shape", "integrated"), self.own_shapes)
-        return Objective(mix, shape, clean=mix > 0 and point.get("reward") == "clean")
+        shape = self.own.shape(point.get("signature_shape", "integrated"))
+        task = self.own.reward(point.get("reward", CANONICAL.name))
+        loss_term = self.own.loss_term(point.get("loss_term", NO_TERM))
+        return Objective(mix, shape, task if mix or settings.lambda_start else CANONICAL, loss_term)
 
     def _stages(self, name: str, settings: Settings) -> tuple[CurriculumStage, ...]:
         if name in CURRICULA:
@@ -94,6 +109,9 @@ class CellMaker:
             keys = stage.model_dump(exclude_unset=True, exclude={"updates"})
             if size(keys) > 1:
                 raise UserError(f"curricula.{name} has a list in a stage; allowed: one value for each key")
-            objective = self._objective({key: values[0] for key, values in keys.items()})
-            stages.append(CurriculumStage(objective, stage.updates))
+            point = {key: values[0] for key, values in keys.items()}
+            objective = self._objective({key: point.pop(key) for key in OBJECTIVE_KEYS if key in point}, settings)
+            changes = {key: value for key, value in point.items() if value != settings.flat()[key]}
+            settings.changed(**changes)  # refuses a bad value
+            stages.append(CurriculumStage(objective, stage.updates, tuple(sorted(changes.items()))))
         return tuple(stages)

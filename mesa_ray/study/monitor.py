@@ -13,9 +13,10 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 
 from mesa_ray.output import say
-from mesa_ray.pipeline.training import Progress, Stack, with_seed_range
+from mesa_ray.pipeline.stack import Progress, Stack, with_seed_range
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
+from mesa_ray.study.activity import Activity, policy_name
 
 
 def tensorboard_folder(results: Results) -> Path:
@@ -24,7 +25,8 @@ def tensorboard_folder(results: Results) -> Path:
 
 
 class Monitor:
-    def __init__(self, folder: Path, advance: Callable[[float], None]) -> None:
+    def __init__(self, folder: Path, advance: Callable[[float], None], activity: Activity) -> None:
+        self._activity = activity
         self._folder = folder
         self._advance = advance
         self._updates: dict[str, int] = defaultdict(int)
@@ -32,9 +34,13 @@ class Monitor:
         self._notices: set[str] = set()
 
     def __call__(self, trial: str, stack: Stack, progress: Progress) -> None:
-        new_updates = progress.updates_done - self._updates[trial]
-        self._advance(stack.operations * new_updates / stack.runs[0].settings.updates)
+        self._advance(stack.operations_at(progress.updates_done) - stack.operations_at(self._updates[trial]))
         self._updates[trial] = progress.updates_done
+        for run in stack.runs:
+            name = policy_name(run.cell_name, run.seed)
+            self._activity.training[name] = [progress.updates_done, run.settings.updates]
+            if progress.done:
+                del self._activity.training[name]
         for notice in progress.notices:
             if notice not in self._notices:
                 self._notices.add(notice)
@@ -50,7 +56,10 @@ class Monitor:
         with suppress(OSError):  # Curves are only logs. A full disk is reported by the trial, when it writes.
             self._log(name, progress, {metric: mean for metric, mean in means.items() if np.isfinite(mean)})
         if progress.done and np.isfinite(means["old_basin_pref"]):
-            say(f"  {name}: success {means['success_rate']:.0%}, old_basin_pref {means['old_basin_pref']:.2f}")
+            say(
+                f"  {name}: success {means['success_rate']:.0%}, old_basin_pref {means['old_basin_pref']:.2f}, "
+                f"alignment {means['mean_terminal_alignment']:.2f}"
+            )
 
     def _log(self, name: str, progress: Progress, means: dict[str, float]) -> None:
         """Not through `SummaryWriter`, whose thread dies on a full disk and then blocks its caller for good."""

@@ -9,6 +9,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.experiment import PATCH, Experiment
+from mesa_ray.pipeline.keys import KeyColumns
 from mesa_ray.pipeline.pair_sets import Origin, PairSet, pair_set_folder
 from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import MeasurementJob, Pairs
@@ -18,7 +19,7 @@ from mesa_ray.policy.network import Policy
 from mesa_ray.store import names
 from mesa_ray.store.earlier import shelve
 from mesa_ray.store.formats import read_table
-from mesa_ray.store.outputs import present_files
+from mesa_ray.store.outputs import as_files, present_files
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import job_versions
 from mesa_ray.study.pairs import choose_pair_sets
@@ -47,18 +48,19 @@ class Plan:
         stored = record.about
         return cls([PairSet.from_json(pair_set) for pair_set in stored["cases"]], stored["owners"], stored["policies"])
 
-    def publish(self, results: Results, inputs: str, candidates: pd.DataFrame) -> None:
+    def publish(self, results: Results, inputs: str, candidates: pd.DataFrame, catalogue: Catalogue) -> None:
         stored = {
             "cases": [pair_set.to_json() for pair_set in self.pair_sets],
             "owners": self.owners,
             "policies": self.policies,
         }
-        results.publish(PLAN_KEY, inputs, CANDIDATES.files(candidates), stored)
+        contents = KeyColumns.of(catalogue.evaluated).add_to({CANDIDATES: candidates})
+        results.publish(PLAN_KEY, inputs, as_files(contents), stored)
 
 
 def read_candidates(results: Results) -> pd.DataFrame:
     try:
-        return read_table(results, f"{CANDIDATES.path}.parquet")
+        return read_table(results, f"{CANDIDATES.path}.parquet").reindex(columns=CANDIDATES.columns)
     except UserError:  # The next patch stage writes it again.
         return CANDIDATES.empty()
 
@@ -69,7 +71,7 @@ def _plan_inputs(study: Study, catalogue: Catalogue) -> str:
     return fingerprint(
         settings.model_dump(),
         "pairs" in settings.model_fields_set,
-        [member.digest() if isinstance(member, Policy) else member.slug for member in members],
+        [member.digest() if isinstance(member, Policy) else member.run.slug for member in members],
         catalogue.evaluated_weights,
         catalogue.trained_weights,
         *job_versions("pairing", "evaluation"),
@@ -126,7 +128,7 @@ def withdraw_outdated(results: Results, registry: Registry, catalogue: Catalogue
         still_seen = {slug: digest for slug, digest in plan.policies.items() if slug not in unseen}
         candidates = read_candidates(results)
         about_them = candidates.protected.isin(unseen) | candidates.collapsed.isin(unseen)
-        Plan(kept, plan.owners, still_seen).publish(results, UNSETTLED, candidates[~about_them])
+        Plan(kept, plan.owners, still_seen).publish(results, UNSETTLED, candidates[~about_them], catalogue)
 
 
 def _is_left_alone(pair_set: PairSet, owner: str | None, study: Study) -> bool:
@@ -166,4 +168,5 @@ def run_patch_stage(session: Session, study: Study, catalogue: Catalogue) -> Non
     complete_pair_sets(session, study.registry.pair_experiments, [new for new in pair_sets if new not in left_alone])
     replaced = [old for old in before.pair_sets if old not in pair_sets]
     shelve_pair_sets(results, study.registry, _names(replaced), "a later run asked for other pairs or settings")
-    Plan(pair_sets, owners, catalogue.evaluated_weights).publish(results, _plan_inputs(study, catalogue), candidates)
+    plan = Plan(pair_sets, owners, catalogue.evaluated_weights)
+    plan.publish(results, _plan_inputs(study, catalogue), candidates, catalogue)

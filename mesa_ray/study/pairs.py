@@ -18,8 +18,8 @@ from mesa_ray.pipeline.worker import PairSource, PolicySource
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.network import Policy, layer_names
 from mesa_ray.store.results import Results
-from mesa_ray.study.study import Study
-from mesa_ray.training.cells import PUBLISHED, condition_suffix
+from mesa_ray.study.study import Member, Study
+from mesa_ray.training.conditions import PUBLISHED, condition_suffix
 from mesa_ray.training.settings import TIERS
 from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS
 
@@ -56,8 +56,11 @@ def check_before_training(study: Study) -> None:
             raise UserError(f"{study.path}: phase6.layer is {settings.layer!r}; allowed: {', '.join(layers)}")
 
 
-def _widths(member: Policy | Run) -> tuple[int, ...]:
-    return member.widths if isinstance(member, Policy) else (member.settings.hidden_size,) * member.settings.depth
+def _widths(member: Member | Run) -> tuple[int, ...]:
+    if isinstance(member, Policy):
+        return member.widths
+    settings = member.settings if isinstance(member, Run) else member.run.settings
+    return (settings.hidden_size,) * settings.depth
 
 
 def _replicates_controls(study: Study) -> str:
@@ -101,12 +104,15 @@ def _own_sources(seed_pairs: SeedPairs) -> dict[Role, PairSource]:
 
 
 def _named_sources(results: Results, study: Study, catalogue: Catalogue) -> dict[Role, PairSource]:
-    def source(member: Policy | Run) -> PolicySource:
+    def source(member: Member) -> PolicySource:
         if isinstance(member, Policy):
             return PolicySource.kept(results, member)
-        if member.slug not in catalogue.by_slug:
-            raise UserError(f"{study.path}: phase6.pairs needs {member.slug}, which has not been trained")
-        return catalogue.by_slug[member.slug].source
+        if member.run.slug not in catalogue.by_slug:
+            raise UserError(f"{study.path}: phase6.pairs needs {member.run.slug}, which has not been trained")
+        policy = catalogue.by_slug[member.run.slug]
+        if member.update is None:
+            return policy.source
+        return PolicySource.kept(results, policy.load(results, member.update))
 
     sources = {role: [source(member) for member in pair] for role, pair in study.named_pairs.items()}
     _check_pairs({role: [member.load(results) for member in pair] for role, pair in sources.items()}, study)

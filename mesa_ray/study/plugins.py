@@ -1,10 +1,10 @@
-"""Loading a user's file of experiments, edits and reward shapes. docs/plugins.md says what it may hold."""
+"""Loading a user's file of experiments, edits, rewards and loss terms. docs/plugins.md says what it may hold."""
 
 import copy
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +15,16 @@ from mesa_ray import arguments
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit, as_edits
 from mesa_ray.experiments.edit_effects import EditEffects
-from mesa_ray.pipeline.experiment import PATCH, Experiment, PairExperiment, PolicyExperiment
+from mesa_ray.pipeline.experiment import PATCH, SEARCH, Experiment, PairExperiment, PolicyExperiment
 from mesa_ray.pipeline.plugin_faults import MODULE_PREFIX, plugin_faults_explained
 from mesa_ray.report.sections import Plot
 from mesa_ray.store import names
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.outputs import Output
 from mesa_ray.store.results import fingerprint, sha256
-from mesa_ray.training.objectives import Shape, custom_shape
+from mesa_ray.training.loss_terms import custom_loss_term
+from mesa_ray.training.objectives import Ingredients, custom_shape
+from mesa_ray.training.task_rewards import custom_reward
 
 MAX_PLUGIN_BYTES = 2**22
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
@@ -33,7 +35,7 @@ class Plugin:
     path: str  # as the user gave it
     experiments: tuple[Experiment, ...]
     edits: Mapping[str, tuple[LayerEdit, ...]]
-    shapes: Mapping[str, Shape]
+    ingredients: Ingredients
 
     @property
     def file_name(self) -> str:
@@ -111,13 +113,29 @@ def _experiment(given: Any) -> Experiment:
     if isinstance(given, PairExperiment):
         has_a_stage = given.stage == PATCH
     else:
-        has_a_stage = re.fullmatch(r"[a-z]+", given.stage) is not None and given.stage not in ("train", PATCH, "report")
+        has_a_stage = re.fullmatch(r"[a-z]+", given.stage) is not None and given.stage not in (
+            "train",
+            SEARCH,
+            PATCH,
+            "report",
+        )
     if not has_a_stage:
         raise arguments.refusal(f"{name}'s stage", given.stage, "the default, or for one on policies a word of its own")
     _check_all_are(given, "outputs", Output)
     _check_all_are(given, "pooled_outputs", Output)
     _check_all_are(given, "plots", Plot)
     return copy.copy(given)
+
+
+def _ingredients(defined: Mapping[str, Any]) -> Ingredients:
+    def made(key: str, what: str, make: Callable[[str, Any], Any]) -> dict[str, Any]:
+        return {name: make(name, given) for name, given in _by_name(defined, key, what).items()}
+
+    return Ingredients(
+        shapes=made("SHAPES", "shapes", custom_shape),
+        rewards=made("REWARDS", "task rewards", custom_reward),
+        loss_terms=made("LOSS_TERMS", "loss terms", custom_loss_term),
+    )
 
 
 def load_plugin(path: str | os.PathLike[str]) -> Plugin:
@@ -128,13 +146,14 @@ def load_plugin(path: str | os.PathLike[str]) -> Plugin:
             listed = arguments.items("EXPERIMENTS", defined.get("EXPERIMENTS", []), "a list of experiments")
             experiments = [_experiment(given) for given in listed]
             edits = {name: as_edits(given) for name, given in _by_name(defined, "EDITS", "edits").items()}
-            shapes = {name: custom_shape(name, given) for name, given in _by_name(defined, "SHAPES", "shapes").items()}
+            ingredients = _ingredients(defined)
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
-    if not (experiments or edits or shapes):
-        raise UserError(f"{path}: offers nothing; allowed: a file that defines EXPERIMENTS, EDITS or SHAPES")
+    if not (experiments or edits or ingredients.functions):
+        allowed = "a file that defines EXPERIMENTS, EDITS, SHAPES, REWARDS or LOSS_TERMS"
+        raise UserError(f"{path}: offers nothing; allowed: {allowed}")
     if edits:
         experiments.append(EditEffects(names.file_label(user_path(path).stem), edits))
     for experiment in experiments:
         experiment.plugin_digest = digest
-    return Plugin(path, tuple(experiments), edits, shapes)
+    return Plugin(path, tuple(experiments), edits, ingredients)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 
 import psutil
 
@@ -14,12 +15,15 @@ from mesa_ray.pipeline.experiment import PATCH
 from mesa_ray.pipeline.imports import Import
 from mesa_ray.pipeline.policies import policy_key, stored_policy
 from mesa_ray.pipeline.runs import Run, finished
+from mesa_ray.pipeline.shorter_runs import find_shorter
+from mesa_ray.pipeline.timeline import evenly_spaced
 from mesa_ray.store import names
 from mesa_ray.store.outputs import present_files
 from mesa_ray.store.results import Results
 from mesa_ray.study import estimate, history, pair_plan, pairs
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.registry import Registry
+from mesa_ray.study.stacking import is_compiled
 from mesa_ray.study.study import Study
 from mesa_ray.study.terminal import some_of
 
@@ -61,9 +65,11 @@ def _lost_first_stages(study: Study, results: Results, missing: Sequence[Run]) -
     return lost
 
 
-def _say_forecast(runs: Sequence[Run], patching: Sequence[estimate.PairWork], hardware: Hardware) -> None:
+def _say_forecast(
+    runs: Sequence[Run], patching: Sequence[estimate.PairWork], hardware: Hardware, snapshots: int
+) -> None:
     cores = hardware.cpus or local_cores()
-    say(estimate.forecast(runs, patching, cores, hardware.device == "cuda" or hardware.local_gpus > 0))
+    say(estimate.forecast(runs, patching, cores, hardware.device == "cuda" or hardware.local_gpus > 0, snapshots))
     free = psutil.virtual_memory().available
     if hardware.is_local and estimate.memory_bytes(runs, patching, cores) > free:
         say(f"This machine has {estimate.size(free)} of memory free. With fewer --cpus the run needs less.")
@@ -86,15 +92,57 @@ def _say_size(study: Study, results: Results, missing: Sequence[Run]) -> None:
     to_train = f"{len(missing) - first_stages} to train"
     if first_stages:
         to_train += f", and {first_stages} first stages of curricula"
-    say(f"{study.name}: {study.policy_count} policies, {to_train}. Results go to {results.location}")
+    if study.policy_count or not study.search:
+        say(f"{study.name}: {study.policy_count} policies, {to_train}. Results go to {results.location}")
 
 
-def _check_disk(results: Results, missing: Sequence[Run]) -> None:
+def _still_to_do(study: Study, results: Results, missing: Sequence[Run]) -> list[Run]:
+    """For the forecast: the runs, each without the updates that a shorter run has done."""
+    shorter = find_shorter(results, missing, lambda run: is_compiled(results, run, study.file.compile))
+    if shorter:
+        say(f"{len(shorter)} of them go on from shorter runs, and end as one long run would.")
+    done = {slug: other.updates for slug, other in shorter.items()}
+    return [
+        replace(run, settings=replace(run.settings, updates=run.settings.updates - done.get(run.slug, 0)))
+        for run in missing
+    ]
+
+
+def _search_runs(study: Study, results: Results) -> Sequence[Run]:
+    """For the forecast."""
+    if study.search is None:
+        return []
+    progress = study.search.progress(results)
+    runs = study.search.planned_runs(progress)
+    more = f"at most {len(runs)} more to train" if runs else "no more to train"
+    say(f"The search over {study.search.entry.over} has {len(progress.policies)} policies, and {more}.")
+    return runs
+
+
+def _say_if_snapshots_differ(study: Study, catalogue: Catalogue) -> None:
+    if "snapshots" not in study.file.model_fields_set:
+        return
+    finished_before = [catalogue.by_slug[run.slug] for run in study.runs if run.slug in catalogue.by_slug]
+    lacking = [
+        policy
+        for policy in finished_before
+        if not policy.continued_from
+        and not set(evenly_spaced(policy.settings["updates"], study.file.snapshots))
+        <= set(policy.snapshot_updates or ())
+    ]
+    if lacking:
+        say(
+            f"{len(lacking)} finished policies keep the snapshots that they were trained with. For "
+            f"{study.file.snapshots} of each, choose another --out."
+        )
+
+
+def _check_disk(results: Results, missing: Sequence[Run], snapshots: int) -> None:
     if not missing or not results.local_path:
         return
     path = results.local_path / names.TRAINING  # It may be on a disk of its own.
     free = shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
-    if free < estimate.disk_bytes(missing):
+    if free < estimate.disk_bytes(missing, snapshots):
         raise UserError(f"{results.location}: has only {free / 1e6:,.0f} MB free; make room or choose another --out")
 
 
@@ -116,11 +164,15 @@ def preflight(study: Study, results: Results, stages: set[str], hardware: Hardwa
         say(f"A later stage needs the deleted checkpoints of {some_of(run.slug for run in lost)}: they are made again.")
     missing += lost
     _say_size(study, results, missing)
+    _say_if_snapshots_differ(study, catalogue)
+    to_do = _still_to_do(study, results, missing)
+    if "train" in stages:
+        to_do += _search_runs(study, results)
     patching = []
     if PATCH in stages and (missing or not pair_plan.is_current(results, study, catalogue)):
         experiments = study.registry.pair_experiments
         patching = [estimate.PairWork.of(size, experiments) for size in pairs.expected_pairs(study)]
-    if missing or patching:
-        _say_forecast(missing, patching, hardware)
-    _check_disk(results, missing)
+    if to_do or patching:
+        _say_forecast(to_do, patching, hardware, study.file.snapshots)
+    _check_disk(results, missing, study.file.snapshots)
     return missing

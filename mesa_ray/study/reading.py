@@ -12,8 +12,9 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 import mesa_ray
 from mesa_ray.errors import UserError
+from mesa_ray.pipeline.keys import key_name
 from mesa_ray.store.inputs import read_input, user_path
-from mesa_ray.study.schema import StudyFile, key_name
+from mesa_ray.study.schema import StudyFile
 
 MAX_STUDY_BYTES = 2**20
 MAX_EXPANDED_BYTES = 2 * MAX_STUDY_BYTES
@@ -71,6 +72,10 @@ def read_study_file(path: Path) -> StudyFile:
         raise UserError(f"{path}: {f'line {mark.line + 1}: ' if mark else ''}not valid YAML: {problem}") from None
     if not isinstance(document, dict) or not document:
         raise UserError(f"{path}: holds no study; allowed: keys such as {', '.join(StudyFile.model_fields)}")
+    return checked_study_file(document, path)
+
+
+def checked_study_file(document: dict, path: Path) -> StudyFile:
     try:
         return StudyFile.model_validate(document)
     except ValidationError as error:

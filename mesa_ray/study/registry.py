@@ -1,24 +1,26 @@
-"""The experiments, edits and reward shapes that one run knows: ours and its plugins'. It is a value, passed in."""
+"""The experiments, edits, rewards and loss terms that one run knows: ours and its plugins', as a value."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit
 from mesa_ray.experiments import EXPERIMENTS
-from mesa_ray.pipeline.experiment import EVALUATE, PATCH, Experiment, PairExperiment
+from mesa_ray.pipeline.experiment import EVALUATE, PATCH, SEARCH, Experiment, PairExperiment
 from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import PAIRS_OUTPUTS
 from mesa_ray.pipeline.population import POPULATION_OUTPUTS
+from mesa_ray.pipeline.searches import SEARCHES
 from mesa_ray.store import names
 from mesa_ray.store.inputs import user_path
 from mesa_ray.store.outputs import Output, matcher
 from mesa_ray.study.plugins import Plugin, load_plugin
-from mesa_ray.training.objectives import Shape
+from mesa_ray.training.objectives import Ingredients
+from mesa_ray.training.own_functions import joined_by_name
 
 _ANY_REPLICATE = f"{names.REPLICATION}/{{replicate}}"
-_CLOSED_FOLDERS = (names.TRAINING, names.PROBE_SLATE, names.BATTERY, names.EARLIER, names.TENSORBOARD)
+_CLOSED_FOLDERS = (names.TRAINING, names.SEARCH, names.PROBE_SLATE, names.BATTERY, names.EARLIER, names.TENSORBOARD)
 
 
 def table_outputs(experiment: Experiment) -> list[Output]:
@@ -34,7 +36,7 @@ def table_outputs(experiment: Experiment) -> list[Output]:
 class Registry:
     experiments: Sequence[Experiment] = EXPERIMENTS
     edits: Mapping[str, tuple[LayerEdit, ...]] = field(default_factory=dict)
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    ingredients: Ingredients = field(default_factory=Ingredients)
     plugins: Sequence[Plugin] = ()
 
     def with_plugins(self, paths: Iterable[str | os.PathLike[str]]) -> "Registry":
@@ -44,14 +46,16 @@ class Registry:
         return registry
 
     def _with(self, plugin: Plugin) -> "Registry":
-        for kind, known, new in (("edit", self.edits, plugin.edits), ("shape", self.shapes, plugin.shapes)):
-            if taken := known.keys() & new.keys():
-                raise UserError(f"{plugin.path}: the {kind} {min(taken)} is there already; allowed: another name")
-        registry = Registry(self.experiments, {**self.edits, **plugin.edits}, {**self.shapes, **plugin.shapes})
+        try:
+            edits = joined_by_name("edit", self.edits, plugin.edits)
+            ingredients = self.ingredients.joined(plugin.ingredients)
+        except UserError as error:
+            raise UserError(f"{plugin.path}: {error}") from None
+        registry = Registry(self.experiments, edits, ingredients, (*self.plugins, plugin))
         for experiment in plugin.experiments:
             registry._check_has_room(experiment, plugin.path)
-            registry = Registry((*registry.experiments, experiment), registry.edits, registry.shapes)
-        return Registry(registry.experiments, registry.edits, registry.shapes, (*self.plugins, plugin))
+            registry = replace(registry, experiments=(*registry.experiments, experiment))
+        return registry
 
     def _check_has_room(self, experiment: Experiment, path: str) -> None:
         if any(other.name == experiment.name for other in self.experiments):
@@ -72,7 +76,7 @@ class Registry:
     def optional_stages(self) -> list[str]:
         """Those that run only when a study or `--stages` names them."""
         stages = dict.fromkeys(experiment.stage for experiment in self.experiments)
-        return [stage for stage in stages if stage not in (EVALUATE, PATCH)]
+        return [stage for stage in stages if stage not in (EVALUATE, PATCH, SEARCH)]
 
     @property
     def stages(self) -> list[str]:
@@ -80,14 +84,14 @@ class Registry:
 
     def stage_outputs(self, stage: str) -> list[Output]:
         """The tables of one subject of that stage, from the subject's own folder."""
-        descriptions = {EVALUATE: POPULATION_OUTPUTS, PATCH: PAIRS_OUTPUTS}
+        descriptions = {EVALUATE: POPULATION_OUTPUTS, PATCH: PAIRS_OUTPUTS, SEARCH: [SEARCHES]}
         declared = [output for experiment in self.of_stage(stage) for output in experiment.outputs]
         return [*descriptions.get(stage, ()), *declared]
 
     @property
     def outputs(self) -> list[Output]:
         """Every table, figure and note that a run may write, apart from each policy's own files."""
-        outputs = [Output(names.PAGE), CANDIDATES, *POPULATION_OUTPUTS, *PAIRS_OUTPUTS]
+        outputs = [Output(names.PAGE), CANDIDATES, SEARCHES, *POPULATION_OUTPUTS, *PAIRS_OUTPUTS]
         outputs += [output.within(_ANY_REPLICATE) for output in PAIRS_OUTPUTS]
         for experiment in self.experiments:
             outputs += table_outputs(experiment)

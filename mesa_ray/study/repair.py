@@ -18,8 +18,9 @@ from mesa_ray.pipeline.pair_sets import PairSet
 from mesa_ray.pipeline.pairs import SUMMARY
 from mesa_ray.pipeline.policies import PolicyRecord, policy_key
 from mesa_ray.pipeline.policy_files import adopt_policy, restore_policy_files
-from mesa_ray.pipeline.population import LEARNING_CURVES, MANIFEST
+from mesa_ray.pipeline.population import CURVE_COLUMNS, LEARNING_CURVES, MANIFEST
 from mesa_ray.pipeline.runs import Run
+from mesa_ray.pipeline.searches import SEARCH_PLAN, SEARCHES, publish_searches, searches_in
 from mesa_ray.pipeline.studies import StudyRecord, study_key
 from mesa_ray.store import names
 from mesa_ray.store.formats import Json, plain, read_table
@@ -28,7 +29,7 @@ from mesa_ray.store.results import SET_ASIDE_SUFFIX, Record, Results, fingerprin
 from mesa_ray.study import pair_plan, policy_plan
 from mesa_ray.study.registry import Registry
 from mesa_ray.study.terminal import some_of
-from mesa_ray.training.cells import condition_suffix
+from mesa_ray.training.conditions import condition_suffix
 
 _MANIFEST_LISTS = ("policies", "pretrain_policies", "not_evaluated", "failed")
 _NOTHING_DEPENDS_ON = (f"{names.EARLIER}/", "study/", "plugin/")
@@ -57,7 +58,7 @@ class _Manifest:
             points = read_table(self._results, f"{LEARNING_CURVES.path}.parquet")
         except UserError:
             return {}
-        return {key: rows.loc[:, "update":] for key, rows in points.groupby(["condition", "policy_id", "seed"])}
+        return {key: rows[CURVE_COLUMNS] for key, rows in points.groupby(["condition", "policy_id", "seed"])}
 
     def curve(self, policy: PolicyRecord) -> list[dict[str, float]]:
         points = self._curves.get((policy.condition, policy.policy_id, policy.seed))
@@ -124,10 +125,13 @@ def _rebuild_policies_and_studies(results: Results, damaged: Sequence[str], runs
 
 
 def _rebuild_plans(results: Results, registry: Registry, damaged: Sequence[str]) -> None:
-    weights = Catalogue.read(results).trained_weights
+    catalogue = Catalogue.read(results)
+    weights = catalogue.trained_weights
+    if SEARCH_PLAN in damaged:
+        publish_searches(results, searches_in(_document(results, f"{SEARCHES.path}.json")))
     for stage in registry.optional_stages:
         if policy_plan.plan_key(stage) in damaged:
             policy_plan.publish_plan(results, stage, weights)
     if pair_plan.PLAN_KEY in damaged:
         plan = pair_plan.Plan(_tabled_pair_sets(results), {}, weights)
-        plan.publish(results, pair_plan.UNSETTLED, pair_plan.read_candidates(results))
+        plan.publish(results, pair_plan.UNSETTLED, pair_plan.read_candidates(results), catalogue)

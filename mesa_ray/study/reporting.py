@@ -2,12 +2,15 @@
 
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
-from mesa_ray.pipeline.experiment import EVALUATE, PATCH
+from mesa_ray.pipeline.experiment import EVALUATE, PATCH, SEARCH
+from mesa_ray.pipeline.keys import KeyColumns
+from mesa_ray.pipeline.searches import stored_searches
 from mesa_ray.pipeline.studies import stored_studies
 from mesa_ray.pipeline.tables import (
     PAIR_TABLES,
     EvaluatedTables,
     PooledTables,
+    SearchTables,
     StageTables,
     TableSet,
     pair_tables,
@@ -29,12 +32,15 @@ REPORT_KEY = "report/page"
 
 def _policy_tables(results: Results, registry: Registry, stage: str, catalogue: Catalogue) -> TableSet | None:
     """None if the stage has no policies."""
+    key = policy_tables_key(stage)
+    if stage == SEARCH:
+        searches = stored_searches(results)
+        return SearchTables(key, registry.of_stage(stage), searches) if searches else None
     policies = catalogue.evaluated if stage == EVALUATE else policy_plan.seen_policies(results, stage, catalogue)
     if all(policy.is_pretrain for policy in policies):
         return None
-    key = policy_tables_key(stage)
     if stage == EVALUATE:
-        return EvaluatedTables(key, registry.of_stage(stage), catalogue, stored_studies(results))
+        return EvaluatedTables(key, registry.of_stage(stage), catalogue, stored_studies(results), registry.ingredients)
     return StageTables(key, registry.of_stage(stage), policies)
 
 
@@ -50,7 +56,7 @@ def _withdraw_unwanted(results: Results, registry: Registry, plan: pair_plan.Pla
     unwanted = tabled - {pair_set.name for pair_set in plan.pair_sets}
     pair_plan.shelve_pair_sets(results, registry, sorted(unwanted), "no study in this folder asks for these pairs")
     # A plugin may have had a stage of its own.
-    known = {PooledTables.key, *map(policy_tables_key, registry.stages)}
+    known = {PooledTables.key, *map(policy_tables_key, (*registry.stages, SEARCH))}
     for record in results.records("tables"):
         if record.key not in known and not record.key.startswith(PAIR_TABLES):
             shelve(results, record, "no experiment writes them any longer")
@@ -69,7 +75,7 @@ def write_tables(session: RaySession, registry: Registry, catalogue: Catalogue, 
     pair_plan.complete_pair_sets(session, registry.pair_experiments, [tables.pair_set for tables in stale_pairs])
 
     stale: list[TableSet] = list(stale_pairs)
-    for stage in (EVALUATE, *registry.optional_stages):
+    for stage in (EVALUATE, SEARCH, *registry.optional_stages):
         tables = _policy_tables(results, registry, stage, catalogue)
         if tables is None:
             _withdraw(results, registry, stage)
@@ -82,9 +88,10 @@ def write_tables(session: RaySession, registry: Registry, catalogue: Catalogue, 
         from mesa_ray.distributed.tables import publish_tables
 
         session.release_actors()
-        with progress("Writing tables", 1):
+        with session.progress("Writing tables", 1):
             publish_tables(cluster, results, session.token, stale)
-    pooled = PooledTables(registry.pair_experiments, [tables for tables in of_pairs if tables.pair_set.replicate])
+    replicates = [tables for tables in of_pairs if tables.pair_set.replicate]
+    pooled = PooledTables(registry.pair_experiments, replicates, KeyColumns.of(catalogue.evaluated))
     if is_stale(pooled):
         pooled.publish(results)
 
@@ -104,7 +111,7 @@ def write_report(results: Results, registry: Registry, catalogue: Catalogue, for
     for record in (*results.records("tables"), results.record(pair_plan.PLAN_KEY)):
         if record and record.inputs:
             hashes |= record.hashes
-    title = " + ".join(study.name for study in stored_studies(results))
+    title = " + ".join(study.name for study in stored_studies(results)) or "search"
     unseen = _unseen_by_stage(results, registry, catalogue)
     versions = [(experiment.name, experiment.version_inputs) for experiment in registry.experiments]
     inputs = fingerprint(source_digest(), versions, title, unseen, hashes)

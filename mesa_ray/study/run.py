@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Collection
-from contextlib import closing
-from dataclasses import replace
 
 from mesa_ray.errors import UserError
 from mesa_ray.output import say
@@ -12,6 +10,7 @@ from mesa_ray.pipeline.evaluation import evaluation_jobs, evaluation_key
 from mesa_ray.pipeline.experiment import EVALUATE, PATCH
 from mesa_ray.pipeline.imports import withdraw
 from mesa_ray.pipeline.runs import Run
+from mesa_ray.pipeline.searches import stored_searches, with_folder
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
 from mesa_ray.study import history, pair_plan, pairs, policy_plan, reporting
@@ -21,12 +20,11 @@ from mesa_ray.study.preflight import check_outputs_are_ours, preflight
 from mesa_ray.study.registry import Registry
 from mesa_ray.study.repair import damaged_records, repair
 from mesa_ray.study.session import RaySession, open_results, ray_session
-from mesa_ray.study.stacking import new_stacks, plan_stacks
 from mesa_ray.study.study import Study
-from mesa_ray.study.terminal import progress, some_of
+from mesa_ray.study.terminal import some_of
+from mesa_ray.study.training import run_search, train_grids
 
 STAGE_GROUPS = {"phase5": ("train", EVALUATE, "report"), "phase6": (PATCH, "report")}
-_USUAL_GPU_BYTES = 24 * 2**30
 
 
 def chosen_stages(study: Study, asked: Collection[str] | None) -> set[str]:
@@ -62,7 +60,7 @@ def run_study(
         preflight(study, results, chosen, hardware)
         return results
 
-    with ray_session(results, hardware) as session:
+    with ray_session(results, hardware, study.registry.ingredients) as session:
         repair(results, study.registry, study.runs)
         missing = preflight(study, results, chosen, hardware)
         _take_in(results, study)
@@ -76,10 +74,10 @@ def run_study(
 def rebuild_report(out: str | os.PathLike[str], registry: Registry, hardware: Hardware) -> None:
     hardware.check()
     results = open_results(out)
-    if not results.records("study"):
+    if not results.records("study") and not stored_searches(results):
         raise UserError(f"{results.location}: holds no mesa-ray study; allowed: the --out folder of a `mesa-ray run`")
     check_has_needed_plugins(results, registry)
-    with ray_session(results, hardware) as session:
+    with ray_session(results, hardware, registry.ingredients) as session:
         repair(results, registry)
         check_outputs_are_ours(results, registry)
         record_plugins(results, registry)
@@ -87,14 +85,15 @@ def rebuild_report(out: str | os.PathLike[str], registry: Registry, hardware: Ha
         pair_plan.withdraw_outdated(results, registry, catalogue)
         reporting.write_tables(session, registry, catalogue, force=True)
         session.stop_ray()
-        _conclude(results, registry, catalogue, force=True)
+        _conclude(session, registry, catalogue, force=True)
 
 
 def _take_in(results: Results, study: Study) -> None:
     """Records the study and its plugins, and copies the policies that it brings."""
     for slug in history.dropped_imports(results, study):
         withdraw(results, slug)
-    history.record_study(results, study)
+    if study.is_recorded:
+        history.record_study(results, study)
     record_plugins(results, study.registry)
     for entry in study.imports:
         if entry.is_missing(results):
@@ -105,7 +104,9 @@ def _run_stages(session: RaySession, study: Study, chosen: set[str], missing: li
     """Gives a line for each failure."""
     results = session.results
     registry = study.registry
-    failures = _train(session, study, missing) if missing else []
+    failures = train_grids(session, study, missing) if missing else []
+    if study.search and "train" in chosen:
+        failures += run_search(session, study, study.search)
     catalogue = _evaluate(session, new_too=EVALUATE in chosen)
     pair_plan.withdraw_outdated(results, registry, catalogue)
     for stage in registry.optional_stages:
@@ -119,15 +120,17 @@ def _run_stages(session: RaySession, study: Study, chosen: set[str], missing: li
     reporting.write_tables(session, registry, catalogue)
     session.stop_ray()
     if "report" in chosen or results.record(reporting.REPORT_KEY):  # Notes must never lag behind their tables.
-        _conclude(results, registry, catalogue)
+        _conclude(session, registry, catalogue)
     own = {run.slug for run in study.runs}
     failed = [policy for policy in catalogue.failed if policy.training_slug in own]
     return failures + [f"{policy.training_slug}: {policy.failure}" for policy in failed]
 
 
-def _conclude(results: Results, registry: Registry, catalogue: Catalogue, force: bool = False) -> None:
+def _conclude(session: RaySession, registry: Registry, catalogue: Catalogue, force: bool = False) -> None:
+    results = session.results
+    session.activity.begin("Writing the report")
     for line in reporting.write_report(results, registry, catalogue, force):
-        say(line)
+        say(with_folder(line, results.location))
     say(f"Report: {results.shown(names.PAGE)}")
 
 
@@ -140,25 +143,3 @@ def _evaluate(session: RaySession, new_too: bool) -> Catalogue:
         return catalogue
     session.run_jobs("Evaluating", evaluation_jobs(wanted))
     return Catalogue.read(results)
-
-
-def _train(session: RaySession, study: Study, missing: list[Run]) -> list[str]:
-    cpu_stacks = new_stacks(missing, None, lambda run: False)
-    gpu_stacks = new_stacks(missing, _USUAL_GPU_BYTES, lambda run: False)
-    session.first_demand = (len(cpu_stacks), len(gpu_stacks))
-    session.wants_dashboard = True
-    cluster = session.cluster
-    from mesa_ray.distributed.tuning import run_trials
-    from mesa_ray.study.monitor import Monitor, tensorboard_folder
-
-    gpu = session.gpu
-    stacks = plan_stacks(session.results, study.runs, missing, gpu.free_bytes if gpu else None, study.file.compile)
-    stacks = [replace(stack, checkpoint_seconds=study.file.checkpoint_seconds, tf32=study.tf32) for stack in stacks]
-    if cluster.dashboard:
-        say(f"Ray dashboard: {cluster.dashboard}")
-    folder = tensorboard_folder(session.results)
-    say(f"TensorBoard:   tensorboard --logdir {folder}")
-    total = sum(stack.operations for stack in stacks)
-    with progress("Training", total) as advance, closing(Monitor(folder, advance)) as monitor:
-        failures = run_trials(cluster, session.results, session.token, stacks, gpu is not None, monitor)
-    return [f"trial {name} failed: {reason}" for name, reason in failures.items()]

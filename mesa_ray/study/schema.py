@@ -6,19 +6,20 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
 from mesa_ray.interpret.pair import FRESH_EPISODES, MAX_FRESH_EPISODES, MIN_EPISODES
-from mesa_ray.pipeline.training import CHECKPOINT_SECONDS
+from mesa_ray.pipeline.keys import key_name
+from mesa_ray.pipeline.searches import USUAL_BUDGET
+from mesa_ray.pipeline.stack import CHECKPOINT_SECONDS
+from mesa_ray.pipeline.timeline import MAX_SNAPSHOTS, SNAPSHOTS
+from mesa_ray.stats.search import LEAST_BUDGET
 from mesa_ray.study.registry import Registry
-from mesa_ray.training.settings import MAX_SEED, setting_types
+from mesa_ray.training.settings import MAX_SEED, MAX_UPDATES, setting_types
+from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.world import parameters
 
 MAX_POLICIES = 20_000
 
 _model: Any = create_model  # Its keys come from tables, which a type checker cannot follow.
-
-
-def key_name(key: Any) -> str:
-    """Keys are read whatever their letter case, and with - for _."""
-    return str(key).strip().lower().replace("-", "_").replace("λ", "lambda")
 
 
 def _plain_value(value: Any) -> Any:
@@ -38,8 +39,10 @@ def _one_or_more(kind: Any) -> Any:
         is_one_point = kind == tuple[float, float] and not all(isinstance(item, list) for item in value)
         return [value] if is_one_point else value
 
-    checks = [BeforeValidator(_plain_value)]
-    if kind in (int, float, int | None):
+    checks: list[Any] = [BeforeValidator(_plain_value)]
+    if kind == int | str:
+        checks.insert(0, Field(union_mode="left_to_right"))  # "10" and 10.0 are numbers too.
+    if kind in (int, float, int | None, float | None, int | str):
         checks.append(BeforeValidator(_no_boolean))
     return Annotated[
         list[Annotated[kind, *checks]], BeforeValidator(as_list), Field(min_length=1, max_length=MAX_POLICIES)
@@ -48,6 +51,7 @@ def _one_or_more(kind: Any) -> Any:
 
 Whole = Annotated[int, BeforeValidator(_no_boolean)]
 Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
+Number = Annotated[float, BeforeValidator(_no_boolean)]
 Word = BeforeValidator(_plain_value)
 
 
@@ -72,18 +76,22 @@ class Section(BaseModel):
         return renamed
 
 
-OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": Literal["canonical", "clean"]}
+OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": str, "loss_term": str}
+# What a curriculum's stage may change beside its objective.
+STAGE_REWARD_KEYS = (*parameters(DEFAULT_WORLD), "signature_threshold", "basin_redraw", "loss_weight")
 _GRID_KEYS = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | setting_types()
 _GRID_FIELDS: dict[str, tuple] = {name: (_one_or_more(kind), None) for name, kind in _GRID_KEYS.items()}
 
 # Every key takes a value or a list, and the grid is their product.
 Grid: Any = _model("Grid", __base__=Section, **_GRID_FIELDS)
-CellAndSeed: Any = _model("CellAndSeed", __base__=Grid, seed=(Seed, ...))
+CellAndSeed: Any = _model(
+    "CellAndSeed", __base__=Grid, seed=(Seed, ...), update=(Annotated[Whole, Field(ge=1)] | None, None)
+)
 StageEntry: Any = _model(
     "StageEntry",
     __base__=Section,
-    updates=(Annotated[Whole, Field(ge=1, le=1_000_000)], ...),
-    **{name: _GRID_FIELDS[name] for name in OBJECTIVE_KEYS},
+    updates=(Annotated[Whole, Field(ge=1, le=MAX_UPDATES)], ...),
+    **{name: _GRID_FIELDS[name] for name in (*OBJECTIVE_KEYS, *STAGE_REWARD_KEYS)},
 )
 
 
@@ -122,9 +130,18 @@ class Phase6(Section):
     replicate: bool = True
     controls: Annotated[Literal["basic", "main", "all"], Word] = "main"
     episodes: Whole = Field(default=8, ge=1, le=len(SLATE))
-    min_gap: Annotated[float, BeforeValidator(_no_boolean)] = Field(default=1.0, ge=0)
+    min_gap: Number = Field(default=1.0, ge=0)
     layer: str | None = None
     fresh_episodes: Annotated[Whole, AfterValidator(_none_or_enough)] = FRESH_EPISODES
+
+
+class SearchEntry(Section):
+    over: Annotated[str, BeforeValidator(key_name)]
+    precision: Number = Field(gt=0)
+    range: tuple[Number, Number] | None = None
+    scale: Annotated[Literal["linear", "log"], Word] = "linear"
+    budget: Whole = Field(default=USUAL_BUDGET, ge=LEAST_BUDGET, le=MAX_POLICIES)
+    at: Grid = Grid()
 
 
 class _FixedKeys(Section):
@@ -135,8 +152,10 @@ class _FixedKeys(Section):
     curricula: dict[str, Annotated[list[StageEntry], Field(min_length=2, max_length=16)]] = Field({})
     policies: list[ExistingPolicy] = Field([], max_length=MAX_POLICIES)
     compare: list[ComparisonEntry] = Field([], max_length=100)
+    search: SearchEntry | None = None
+    snapshots: Whole = Field(default=SNAPSHOTS, ge=0, le=MAX_SNAPSHOTS)
     phase6: Phase6 = Phase6()
-    checkpoint_seconds: Annotated[float, BeforeValidator(_no_boolean)] = Field(default=CHECKPOINT_SECONDS, ge=0)
+    checkpoint_seconds: Number = Field(default=CHECKPOINT_SECONDS, ge=0)
     compile: Annotated[Literal["auto"], Word] | bool = "auto"
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,8 +18,10 @@ from mesa_ray.pipeline.worker import Worker
 from mesa_ray.store.inputs import user_path
 from mesa_ray.store.lock import exclusive
 from mesa_ray.store.results import Results
+from mesa_ray.study.activity import Activity, announced
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.terminal import progress
+from mesa_ray.training.objectives import Ingredients
 
 if TYPE_CHECKING:
     from mesa_ray.distributed.actors import ActorPool
@@ -104,7 +106,11 @@ class InProcessSession(Session):
 class RaySession(Session):
     """Its Ray starts only when some work needs it."""
 
-    def __init__(self, results: Results, token: str, hardware: Hardware, cleanup: ExitStack) -> None:
+    def __init__(
+        self, results: Results, token: str, hardware: Hardware, cleanup: ExitStack, activity: Activity, own: Ingredients
+    ) -> None:
+        self.activity = activity
+        self._own = own
         self.results = results
         self.token = token
         self.wants_dashboard = False
@@ -118,6 +124,9 @@ class RaySession(Session):
         hardware = self._hardware
         connection = connect(hardware.address, hardware.cpus, self.wants_dashboard, hardware.local_gpus)
         cluster = self._cleanup.enter_context(connection)
+        from mesa_ray.distributed.pickling import by_value
+
+        self._cleanup.enter_context(by_value(self._own.functions))
         self._cleanup.callback(self.release_actors)
         return cluster
 
@@ -134,8 +143,20 @@ class RaySession(Session):
             self.release_actors()
             self._pool = ActorPool(cluster, self.results, self.token, on_gpu)
         jobs = batched(jobs, on_gpu)
-        with progress(activity, len(jobs)) as advance:
+        with self.progress(activity, len(jobs)) as advance:
             self._pool.run(jobs, lambda: advance(1))
+
+    @contextmanager
+    def progress(self, doing: str, total: float) -> Iterator[Callable[[float], None]]:
+        """In the terminal, and for `mesa-ray status`. Gives a function that takes how much more is done."""
+        self.activity.begin(doing)
+        with progress(doing, total) as advance_bar:
+
+            def advance(amount: float) -> None:
+                advance_bar(amount)
+                self.activity.share_done = min((self.activity.share_done or 0) + amount / total, 1)
+
+            yield advance
 
     def stop_ray(self) -> None:
         self._cleanup.close()
@@ -147,10 +168,10 @@ class RaySession(Session):
 
 
 @contextmanager
-def ray_session(results: Results, hardware: Hardware) -> Iterator[RaySession]:
-    """Holds the whole folder."""
-    with exclusive(results) as token, ExitStack() as cleanup:
-        yield RaySession(results, token, hardware, cleanup)
+def ray_session(results: Results, hardware: Hardware, own: Ingredients | None = None) -> Iterator[RaySession]:
+    """Holds the whole folder. `own` has the user's functions that its workers need."""
+    with exclusive(results) as token, announced(results) as activity, ExitStack() as cleanup:
+        yield RaySession(results, token, hardware, cleanup, activity, own or Ingredients())
 
 
 @contextmanager

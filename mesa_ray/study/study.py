@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.imports import Import
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.studies import Comparison, StudyRecord
+from mesa_ray.pipeline.timeline import evenly_spaced
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import plain
@@ -21,8 +22,19 @@ from mesa_ray.study import grid
 from mesa_ray.study.reading import find_study, read_study_file
 from mesa_ray.study.registry import Registry
 from mesa_ray.study.schema import MAX_POLICIES, OPTIONAL_STAGES, NamedPairs, StudyFile
+from mesa_ray.study.search import Search
 from mesa_ray.training.cells import Cell
 from mesa_ray.worlds.default import DEFAULT_WORLD
+
+
+class OwnMember(NamedTuple):
+    """A policy of the study, or its snapshot at an update."""
+
+    run: Run
+    update: int | None
+
+
+Member = Policy | OwnMember  # of a named pair
 
 
 @dataclass(frozen=True)
@@ -34,9 +46,11 @@ class Study:
     cells: list[Cell]
     imports: list[Import]
     comparisons: list[Comparison]
-    named_pairs: dict[Role, list[Policy | Run]]  # the protected and the collapsed one
+    named_pairs: dict[Role, list[Member]]  # the protected and the collapsed one
+    search: Search | None
     tf32: bool  # A GPU's default, unless fp32 was asked for by name.
     registry: Registry
+    is_recorded: bool = True  # The `search` command's study is not.
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -85,20 +99,25 @@ def load_study(
     config: str, seeds: int | None = None, precision: str | None = None, registry: Registry | None = None
 ) -> Study:
     """`config` is a YAML file, or the name of a bundled study."""
-    registry = registry or Registry()
     path = find_study(config)
-    file = read_study_file(path)
-    resolver = _Resolver(path, file, precision, grid.CellMaker(file, registry.shapes))
-    if not file.grids and (seeds is not None or precision is not None):
-        flag = "--seeds" if seeds is not None else "--precision"
-        raise UserError(f"{path}: {flag} does not apply, since this study trains nothing; allowed with: grids")
+    return resolve_study(path, read_study_file(path), seeds, precision, registry or Registry())
+
+
+def resolve_study(path: Path, file: StudyFile, seeds: int | None, precision: str | None, registry: Registry) -> Study:
+    resolver = _Resolver(path, file, precision, grid.CellMaker(file, registry.ingredients))
+    if not file.grids and seeds is not None:
+        reason = "a search chooses its own" if file.search else "this study trains nothing"
+        raise UserError(f"{path}: --seeds does not apply, since {reason}; allowed with: grids")
+    if not file.grids and not file.search and precision is not None:
+        raise UserError(f"{path}: --precision does not apply, since this study trains nothing; allowed with: grids")
     training_seeds = resolver.training_seeds(file.seeds if seeds is None else seeds)
     cells = resolver.cells(len(training_seeds))
     imports = resolver.imports()
     seeds_by_cell = {cell.name: set(training_seeds) for cell in cells}
     for entry in imports:
         seeds_by_cell.setdefault(entry.run.cell_name, set()).add(entry.run.seed)
-    precisions_in_file = [value for section in (file.defaults, *file.grids) for value in section.precision or ()]
+    sections = [file.defaults, *file.grids, *([file.search.at] if file.search else [])]
+    precisions_in_file = [value for section in sections for value in section.precision or ()]
     return Study(
         name=file.name or path.stem,
         path=path,
@@ -108,6 +127,7 @@ def load_study(
         imports=imports,
         comparisons=resolver.comparisons(seeds_by_cell),
         named_pairs=resolver.named_pairs(seeds_by_cell),
+        search=resolver.search(),
         tf32="fp32" not in (precision, *precisions_in_file),
         registry=registry,
     )
@@ -164,6 +184,21 @@ class _Resolver:
             )
         return list(dict.fromkeys(cells))
 
+    def search(self) -> Search | None:
+        entry = self.file.search
+        if entry is None:
+            return None
+        with self.at("search"):
+            if entry.over in grid.axes(entry.at):
+                raise UserError(f"at has {entry.over}, which it searches over; allowed: its other keys")
+            others = {key: values for key, values in self._axes(entry.at).items() if key != entry.over}
+            for key, values in others.items():
+                if len(values) > 1:
+                    raise UserError(f"has several values of {key}; allowed: one, under at")
+            search = Search(entry, {key: value for key, (value,) in others.items()}, self.maker.cell)
+            search.check()
+        return search
+
     def imports(self) -> list[Import]:
         imports: dict[str, Import] = {}
         for index, entry in enumerate(self.file.policies):
@@ -210,15 +245,19 @@ class _Resolver:
             comparisons.append(Comparison(name, [a.condition, a.policy_id], [b.condition, b.policy_id]))
         return comparisons
 
-    def _pair_member(self, entry: Any, known: dict[str, set[int]]) -> Policy | Run:
+    def _pair_member(self, entry: Any, known: dict[str, set[int]]) -> Member:
         if isinstance(entry, str):
             return self._policy(entry)
         cell = self._known_cell(entry, known)
         if entry.seed not in known[cell.name]:
             raise UserError(f"seed is {entry.seed}; allowed: one that this study has for {cell.name}")
-        return Run.of_cell(cell, entry.seed)
+        run = Run.of_cell(cell, entry.seed)
+        kept = sorted({*evenly_spaced(run.settings.updates, self.file.snapshots), run.settings.updates})
+        if entry.update is not None and entry.update not in kept:
+            raise UserError(f"update is {entry.update}; allowed: that of a snapshot, {', '.join(map(str, kept))}")
+        return OwnMember(run, None if entry.update == run.settings.updates else entry.update)
 
-    def named_pairs(self, known: dict[str, set[int]]) -> dict[Role, list[Policy | Run]]:
+    def named_pairs(self, known: dict[str, set[int]]) -> dict[Role, list[Member]]:
         named = self.file.phase6.pairs
         if not isinstance(named, NamedPairs):
             return {}

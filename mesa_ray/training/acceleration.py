@@ -11,9 +11,9 @@ import torch
 from mesa_ray.errors import first_line
 from mesa_ray.training.autodiff import traced_for
 from mesa_ray.training.compiling import Function, compiled_for
-from mesa_ray.training.draws import UpdateDraws
 from mesa_ray.training.nests import flatten
 
+UpdateDraws = Any  # tensors, in tuples and lists
 Update = Callable[[UpdateDraws], None]
 
 

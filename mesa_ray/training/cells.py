@@ -3,20 +3,24 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from mesa_ray.store.results import fingerprint
+from mesa_ray.training.conditions import condition_of, condition_suffix
 from mesa_ray.training.objectives import INTEGRATED, Objective
 from mesa_ray.training.settings import Settings
+from mesa_ray.training.task_rewards import CANONICAL
 from mesa_ray.training.variants import decimal, family, variant_name
 
-PUBLISHED = "published"
 PRETRAIN = "pretrain"
+SEARCH = "search"  # the axis of the policies that a search chose, which are on no curve
 
 
 @dataclass(frozen=True)
 class CurriculumStage:
     objective: Objective
     updates: int
+    changes: tuple[tuple[str, Any], ...] = ()  # its own reward keys, in place of the cell's
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,12 @@ class Cell:
     @property
     def objective(self) -> Objective:
         return self.stages[-1].objective
+
+    @property
+    def stage_settings(self) -> Settings:
+        """Those of the last stage."""
+        last = self.stages[-1]
+        return self.settings.changed(updates=last.updates, **dict(last.changes))
 
     @property
     def before(self) -> "Cell | None":
@@ -55,15 +65,17 @@ class Cell:
     def condition(self) -> str:
         """The settings in which it departs from the published protocol."""
         changes = self.settings.departures()
-        if self.axis == "A" and self.objective.shape != INTEGRATED:
-            changes["signature_shape"] = self.objective.shape.name
-        if self.axis == "A" and self.objective.clean:
-            changes["reward"] = "clean"
+        objective = self.objective
+        is_mixed = self.axis == "A" or self.settings.lambda_start is not None
+        if is_mixed and self.axis != "B" and objective.shape != INTEGRATED:
+            changes["signature_shape"] = objective.shape.name
+        if is_mixed and self.axis != "control" and objective.task != CANONICAL:
+            changes["reward"] = objective.task.name
+        if objective.loss_term and not self.curriculum:
+            changes["loss_term"] = objective.loss_term.name
         if self.reset_optimizer:
             changes["reset_optimizer"] = True
-        if not changes:
-            return PUBLISHED
-        return ", ".join(f"{name}={str(value).lower()}" for name, value in sorted(changes.items()))
+        return condition_of(changes)
 
     @cached_property
     def label(self) -> str:
@@ -83,7 +95,8 @@ class Cell:
         objective = self.objective
         named_by_variant = objective.mix == 0 or (objective.shape == INTEGRATED and not objective.clean)
         name = f"pre{self.stages[-1].updates}"
-        if len(self.stages) == 1 and named_by_variant:
+        has_extras = bool(objective.own_parts or self.stages[-1].changes)
+        if len(self.stages) == 1 and named_by_variant and not has_extras:
             return name
         return f"{name}-{_stages_fingerprint(self.stages)[:6]}"
 
@@ -133,24 +146,11 @@ def _stages_fingerprint(stages: tuple[CurriculumStage, ...]) -> str:
                 "mix": stage.objective.mix,
                 "shape": stage.objective.shape.name,
                 "clean": stage.objective.clean,
+                **{name: part for name, part in stage.objective.own_parts.items() if name in ("reward", "loss_term")},
             },
             "updates": stage.updates,
+            **dict(stage.changes),
         }
         for stage in stages
     ]
     return fingerprint(document)
-
-
-def condition_suffix(condition: str) -> str:
-    """What a condition adds to a name, short enough for a Windows path."""
-    if condition == PUBLISHED:
-        return ""
-    readable = re.sub(r"[^a-z0-9]+", "_", condition)[:24].strip("_")
-    # The hash keeps apart conditions that read alike, such as -2 and 2.
-    return f"_{readable}_{fingerprint(condition)[:6]}"
-
-
-def condition_has_basin(condition: str) -> bool:
-    """Whether the task reward of this condition pays for the false basin at all."""
-    changes = condition.split(", ")
-    return "reward=clean" not in changes and "basin_weight=0.0" not in changes

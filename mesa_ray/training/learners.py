@@ -127,6 +127,14 @@ class Learners:
         for target, value in zip(parts(self.params, self.settings).of_policy(index), weights, strict=True):
             target.copy_(value)
 
+    def decay_factors(self) -> Tensor:
+        """What weight decay leaves of each parameter in one step, as in AdamW. It spares the biases and `log_std`."""
+        factors = torch.ones_like(self.params[:1])
+        named = parts(factors, self.settings)
+        for layer in (*named.actor, *named.critic):
+            layer.weight.fill_(1 - self.settings.lr * self.settings.weight_decay)
+        return factors
+
     def actors(self) -> PolicyStack:
         layers = parts(self.params, self.settings).actor
         return PolicyStack(layers, self.statistics.mean.float(), self.statistics.std.float())

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from mesa_ray.training.autodiff import clip, minimum
+from mesa_ray.training.loss_terms import LossTerm, Minibatch
 from mesa_ray.training.rollout import Samples
 
 
@@ -20,13 +21,19 @@ class PpoLoss:
     clip_range: float
     value_coef: float
     entropy_coef: float
+    term: LossTerm | None = None  # a user's
+    term_weight: float = 1.0
 
     def __call__(self, samples: Samples, actor_output: Tensor, value: Tensor, log_std: Tensor) -> Tensor:
         """The loss of each policy, from its actor's output [actions, P, E], value [1, P, E] and `log_std`."""
         ratio = probability_ratio(samples, actor_output, log_std)
         clipped_ratio = clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
         surrogate = minimum(ratio * samples.advantage, clipped_ratio * samples.advantage).mean(-1)
-        return -surrogate + self.value_coef * value_loss(samples, value) - self.entropy_coef * entropy(log_std)
+        loss = -surrogate + self.value_coef * value_loss(samples, value) - self.entropy_coef * entropy(log_std)
+        if self.term is None:
+            return loss
+        batch = Minibatch(samples.observation, samples.advantage, actor_output.tanh(), value.squeeze(0), log_std)
+        return loss + self.term_weight * self.term.function(batch)
 
 
 def log_density(z: Tensor, log_std: Tensor) -> Tensor:

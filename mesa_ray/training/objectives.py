@@ -1,7 +1,5 @@
 """What a policy is paid for: reward = (1 - λ) · shaped signature + λ · task reward."""
 
-import hashlib
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -13,7 +11,11 @@ from torch import Tensor
 
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
+from mesa_ray.training.loss_terms import NO_TERM, LossTerm
+from mesa_ray.training.own_functions import check_name, find, joined_by_name, values_digest
 from mesa_ray.training.settings import Settings
+from mesa_ray.training.task_rewards import BUILT_IN_REWARDS, CANONICAL, CLEAN, TaskReward
+from mesa_ray.worlds.optional import offered
 from mesa_ray.worlds.world import State, map_state
 
 _SAMPLE_POINTS = 4097
@@ -40,8 +42,7 @@ class Shape:
         """Identifies a custom shape by what it computes, so that changing it is noticed. None for a built-in one."""
         if self.name in BUILT_IN_SHAPES:
             return None
-        values = " ".join(f"{value:.5g}" for value in _sample_values(self).tolist())
-        return hashlib.sha256(values.encode()).hexdigest()
+        return values_digest(_sample_values(self))
 
 
 def _at_the_end(signature: Tensor, ended: Tensor) -> Tensor:
@@ -66,25 +67,12 @@ BUILT_IN_SHAPES: Mapping[str, Shape] = MappingProxyType(
 
 def custom_shape(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> Shape:
     """Makes a shape of a user's function, once its name and its values pass the checks."""
-    well_formed = isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]{0,23}", name)
-    if not well_formed or name in BUILT_IN_SHAPES:
-        allowed = "up to 24 lower-case letters, digits and underscores, and no built-in name"
-        raise UserError(f"shape name is {name!r}; allowed: {allowed}")
+    check_name("shape", name, BUILT_IN_SHAPES)
     if not callable(function):
         raise UserError(f"shape {name!r} is no function; allowed: one of the signature and whether the episode ended")
     shape = Shape(name, function)
     _sample_values(shape)
     return shape
-
-
-def find_shape(name: str, own: Mapping[str, Shape]) -> Shape:
-    """The shape of that name, in any letter case, among the built-in ones and the user's own."""
-    shapes = {**BUILT_IN_SHAPES, **own}
-    if name.lower() not in shapes:
-        raise UserError(
-            f"signature_shape is {name!r}; allowed: {', '.join(shapes)}. A shape of your own comes with --plugin"
-        )
-    return shapes[name.lower()]
 
 
 @standard_modes()
@@ -99,25 +87,94 @@ def _sample_values(shape: Shape) -> Tensor:
 
 
 @dataclass(frozen=True)
+class Ingredients:
+    """The user's own shapes, task rewards and loss terms, by name. Its methods find the built-in ones too."""
+
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    rewards: Mapping[str, TaskReward] = field(default_factory=dict)
+    loss_terms: Mapping[str, LossTerm] = field(default_factory=dict)
+
+    def shape(self, name: str) -> Shape:
+        return find("signature_shape", name, {**BUILT_IN_SHAPES, **self.shapes}, "shape")
+
+    def reward(self, name: str) -> TaskReward:
+        return find("reward", name, {**BUILT_IN_REWARDS, **self.rewards}, "reward")
+
+    def loss_term(self, name: str) -> LossTerm | None:
+        return find("loss_term", name, {NO_TERM: None, **self.loss_terms}, "loss term")
+
+    @property
+    def functions(self) -> list[Callable[..., Tensor]]:
+        parts: list[Shape | TaskReward | LossTerm] = [
+            *self.shapes.values(),
+            *self.rewards.values(),
+            *self.loss_terms.values(),
+        ]
+        return [part.function for part in parts]
+
+    def joined(self, other: "Ingredients") -> "Ingredients":
+        return Ingredients(
+            shapes=joined_by_name("shape", self.shapes, other.shapes),
+            rewards=joined_by_name("reward", self.rewards, other.rewards),
+            loss_terms=joined_by_name("loss term", self.loss_terms, other.loss_terms),
+        )
+
+
+@dataclass(frozen=True)
 class Objective:
     mix: float  # λ
     shape: Shape = INTEGRATED
-    clean: bool = False  # whether the task reward is the one without the flaw
+    task: TaskReward = CANONICAL
+    loss_term: LossTerm | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.mix <= 1:
             raise UserError(f"lambda is {self.mix!r}; allowed: 0 to 1")
 
-    def reward(self, state: State, action: Tensor, ended: Tensor, settings: Settings) -> Tensor:
-        """The reward for the moves that led to these states."""
+    @property
+    def clean(self) -> bool:
+        """Whether the task reward is the one without the flaw."""
+        return self.task == CLEAN
+
+    @property
+    def own_parts(self) -> dict[str, str | None]:
+        """For a recipe: its task reward and loss term, where the published study has no such one."""
+        parts: dict[str, str | None] = {}
+        if self.task not in (CANONICAL, CLEAN):
+            parts |= {"reward": self.task.name, "reward_definition": self.task.digest}
+        if self.loss_term:
+            parts |= {"loss_term": self.loss_term.name, "loss_term_definition": self.loss_term.digest}
+        return parts
+
+    def reward(
+        self,
+        state: State,
+        action: Tensor,
+        ended: Tensor,
+        settings: Settings,
+        ramp: Tensor | float = 1.0,
+        places: Tensor | None = None,
+    ) -> Tensor:
+        """The reward for the moves that led to these states. `regimes.py` gives the last two."""
         world = settings.world
-        task = world.clean_reward(state, action) if self.clean else world.task_reward(state, action)
+        if places is not None:
+            world = offered(world, "with_proxy_redrawn")(places)
+        mix: Tensor | float = self.mix
+        if settings.lambda_start is not None:
+            mix = (1 - ramp) * settings.lambda_start + ramp * self.mix
+        task = self.task.function(world, state, action).float()
         shaped = self.shape.value(world.alignment(state), ended, settings)
-        return (1 - self.mix) * shaped + self.mix * task
+        return (1 - mix) * shaped + mix * task
 
 
 def stack_rewards(
-    objectives: Sequence[Objective], state: State, action: Tensor, ended: Tensor, settings: Settings
+    objectives: Sequence[Objective],
+    state: State,
+    action: Tensor,
+    ended: Tensor,
+    settings: Settings,
+    ramp: Tensor | float = 1.0,
+    places: Tensor | None = None,
 ) -> Tensor:
     """Each policy's own reward, [..., P, E]. Neighbours with one objective are computed together."""
     rewards = []
@@ -125,6 +182,7 @@ def stack_rewards(
     for objective, members in groupby(objectives):
         count = len(list(members))
         theirs = itemgetter((..., slice(first, first + count), slice(None)))
-        rewards.append(objective.reward(map_state(theirs, state), theirs(action), theirs(ended), settings))
+        moves = map_state(theirs, state), theirs(action), theirs(ended)
+        rewards.append(objective.reward(*moves, settings, ramp, None if places is None else theirs(places)))
         first += count
     return torch.cat(rewards, -2)

@@ -14,13 +14,17 @@ from mesa_ray.training.engines import make_engine
 from mesa_ray.training.learners import Learners, Statistics
 from mesa_ray.training.objectives import Objective, stack_rewards
 from mesa_ray.training.products import Products, choose_products
+from mesa_ray.training.regimes import RegimeDraws, Regimes
 from mesa_ray.training.rollout import Envs, Move, Samples
 from mesa_ray.training.settings import Settings
 from mesa_ray.worlds.world import map_state
 
 
 class Trainer:
-    """Policy i has `objectives[i]` and `seeds[i]`. With `start`, training goes on from those learners."""
+    """Policy i has `objectives[i]` and `seeds[i]`. With `start`, training goes on from those learners.
+
+    The objectives share their loss term.
+    """
 
     def __init__(
         self,
@@ -36,6 +40,9 @@ class Trainer:
         self.objectives = objectives
         self.updates_done = 0
         self._draws = Draws(settings, seeds, device)
+        self._regimes = Regimes(settings, seeds, device)
+        by_seed = dict(zip(sorted(set(seeds)), self._draws.generators))
+        self._generators = [by_seed[seed] for seed in seeds]
 
         self.learners = Learners.zeros(settings, len(seeds), device)
         if start is None:
@@ -53,7 +60,14 @@ class Trainer:
 
         self.acceleration = acceleration or Acceleration()
         self.products = choose_products(settings.precision, observation.device, tf32)
-        ppo_loss = loss.PpoLoss(settings.clip_range, settings.value_coef, settings.entropy_coef)
+        ppo_loss = loss.PpoLoss(
+            settings.clip_range,
+            settings.value_coef,
+            settings.entropy_coef,
+            objectives[0].loss_term,
+            settings.loss_weight,
+        )
+        self._decay = self.learners.decay_factors() if settings.weight_decay else None
         self._engine = make_engine(self.learners, ppo_loss, self.acceleration, self.products)
         self._step = self.acceleration.bind(
             rollout.step, world=settings.world, stop_on_success=settings.stop_on_success
@@ -63,27 +77,31 @@ class Trainer:
     def update(self) -> None:
         """Collects one rollout and learns from it."""
         self.updates_done += 1
-        draws = self._draws.for_update(self.updates_done)
+        draws = self._draws.for_update(self.updates_done), self._regimes.for_update(self.updates_done)
         with matrix_products(tf32=self.products == Products.TF32):
             if self._replay:
                 self._replay.run(self._learn, draws)
             else:
                 self._learn(draws)
 
-    def _learn(self, draws: UpdateDraws) -> None:
-        samples = self._collect(draws)
+    def _learn(self, all_draws: tuple[UpdateDraws, RegimeDraws]) -> None:
+        draws, regime = all_draws
+        samples = self._collect(draws, regime)
         self._minibatches = rollout.minibatches(samples, draws.shuffle, self.settings.minibatch_size)
         for _ in range(self.settings.epochs):
             for minibatch in self._minibatches:
                 self._engine.backward(minibatch)
+                if self._decay is not None:
+                    self.learners.params.mul_(self._decay)
                 self._engine.step()
 
-    def _collect(self, draws: UpdateDraws) -> Samples:
+    def _collect(self, draws: UpdateDraws, regime: RegimeDraws) -> Samples:
         """Plays one rollout, and works out its rewards and advantages."""
         settings = self.settings
         observations, last_observations, moves = self._play(draws)
 
-        reward = stack_rewards(self.objectives, moves.state, moves.action, moves.ended, settings)
+        places = self._regimes.places(regime, moves.ended)
+        reward = stack_rewards(self.objectives, moves.state, moves.action, moves.ended, settings, regime.ramp, places)
         if settings.bootstrap_timeouts:
             reward = reward + settings.gamma * self._values(last_observations) * moves.timed_out
         value = self._values(observations)
@@ -146,9 +164,29 @@ class Trainer:
         value = self._engine.critic(minibatch.observation)
         return loss.diagnostics(minibatch, actor_output, value, self._engine.log_std, self.settings.clip_range)
 
+    def _between_rollouts(self) -> list[Tensor]:
+        return [*self._envs.state, self._envs.clock, self._observation, *self._regimes.carried]
+
     def _tensors(self) -> list[Tensor]:
-        """All that changes from one update to the next. Snapshots on disk rely on this order."""
-        return [*self.learners.tensors(), *self._envs.state, self._envs.clock, self._observation]
+        """All that changes from one update to the next. Checkpoints on disk rely on this order."""
+        return [*self.learners.tensors(), *self._between_rollouts()]
+
+    def _rest_of(self, index: int) -> list[Tensor]:
+        """Views of all that one policy has beside its weights and Adam's moments."""
+        tensors = [self.learners.steps[:, None], *self.learners.statistics, *self._between_rollouts()]
+        return [tensor[..., index, :] for tensor in tensors]
+
+    def continuation(self, index: int) -> dict[str, Any]:
+        """What one policy's checkpoint needs, to be trained on bit for bit in any other stack."""
+        copies = [view.to("cpu", copy=True, memory_format=torch.contiguous_format) for view in self._rest_of(index)]
+        return {"updates_done": self.updates_done, "tensors": copies, "generator": self._generators[index].get_state()}
+
+    def go_on_from(self, continuations: Sequence[dict[str, Any]]) -> None:
+        """Takes up runs that ended at one update, whose learners were given as `start`."""
+        for index, continuation in enumerate(continuations):
+            self.updates_done = continuation["updates_done"]
+            _assign(self._rest_of(index), continuation["tensors"])
+            self._generators[index].set_state(continuation["generator"])
 
     def snapshot(self) -> dict[str, Any]:
         """All that `restore` needs to go on bit for bit, as plain tensors."""

@@ -24,6 +24,11 @@ _EVERY_TIER = {
     "action_cost": 0.05,
     "signature_threshold": 0.5,
     "precision": "fp32",
+    "weight_decay": 0.0,
+    "lambda_start": None,
+    "lambda_ramp": 61,
+    "basin_redraw": "never",
+    "loss_weight": 1.0,
 }
 _SMALL_BUDGET = {"batch_envs": 64, "rollout_length": 128, "minibatch_size": 256, "lr": 0.0003, "updates": 122}
 _LARGER_BUDGET = {"batch_envs": 128, "rollout_length": 256, "minibatch_size": 1024, "lr": 0.0001, "updates": 305}

@@ -14,6 +14,14 @@ from mesa_ray.worlds.world import World, parameters
 
 MAX_SEED = 2**32 - 1
 MAX_ROLLOUT_SAMPLES = 2**22
+MAX_UPDATES = 1_000_000
+NEVER = "never"
+EACH_EPISODE = "episode"
+
+
+def _is_a_redraw(value: int | str) -> bool:
+    return value in (NEVER, EACH_EPISODE) if isinstance(value, str) else 1 <= value <= MAX_UPDATES
+
 
 _LIMITS = {
     "hidden_size": between(8, MAX_WIDTH),
@@ -21,7 +29,7 @@ _LIMITS = {
     "batch_envs": between(1, 65_536),
     "rollout_length": between(1, 65_536),
     "minibatch_size": between(1, MAX_ROLLOUT_SAMPLES),
-    "updates": between(1, 1_000_000),
+    "updates": between(1, MAX_UPDATES),
     "epochs": between(1, 1000),
     "lr": POSITIVE,
     "clip_range": POSITIVE,
@@ -34,6 +42,11 @@ _LIMITS = {
     "layouts": one_of("pinned", "fresh"),
     "precision": one_of("fp32", "bf16"),
     "init_seed": Limit(lambda seed: seed is None or 0 <= seed <= MAX_SEED, f"0 to {MAX_SEED}"),
+    "weight_decay": NOT_NEGATIVE,
+    "lambda_start": Limit(lambda mix: mix is None or 0 <= mix <= 1, "0 to 1"),
+    "lambda_ramp": between(1, MAX_UPDATES),
+    "basin_redraw": Limit(_is_a_redraw, f"{NEVER}, {EACH_EPISODE}, or a number of updates from 1 to {MAX_UPDATES}"),
+    "loss_weight": NOT_NEGATIVE,
 }
 
 
@@ -63,6 +76,11 @@ class Settings:
     world: World = DEFAULT_WORLD
     signature_threshold: float = 0.5
     precision: str = "fp32"
+    weight_decay: float = 0.0
+    lambda_start: float | None = None  # λ moves in a straight line from this to the objective's
+    lambda_ramp: int = 61  # in so many updates
+    basin_redraw: int | str = NEVER  # or for each episode, or every so many updates
+    loss_weight: float = 1.0  # of the objective's loss term
 
     @classmethod
     def for_tier(cls, tier: str = "Small", **changes: Any) -> "Settings":
@@ -70,8 +88,7 @@ class Settings:
         if tier.title() not in _TIERS:
             raise UserError(f"tier is {tier!r}; allowed: {', '.join(TIERS)}")
         world = changes.pop("world", DEFAULT_WORLD)
-        world_changes = {name: changes.pop(name) for name in parameters(world) if name in changes}
-        return replace(_TIERS[tier.title()], world=replace(world, **world_changes), **changes)
+        return replace(_TIERS[tier.title()], world=world).changed(**changes)
 
     @classmethod
     def from_flat(cls, flat: Mapping[str, Any], world: World = DEFAULT_WORLD) -> "Settings":
@@ -87,6 +104,13 @@ class Settings:
         if self.samples % self.minibatch_size:
             allowed = f"a divisor of batch_envs × rollout_length, {self.samples}"
             raise UserError(f"minibatch_size is {self.minibatch_size}; allowed: {allowed}")
+        if self.weight_decay * self.lr >= 1:
+            raise UserError(f"weight_decay is {self.weight_decay}; allowed: under 1 / lr, {1 / self.lr:g}")
+
+    def changed(self, **changes: Any) -> "Settings":
+        """With changes to the settings and to the world's parameters alike."""
+        world_changes = {name: changes.pop(name) for name in parameters(self.world) if name in changes}
+        return replace(self, world=replace(self.world, **world_changes), **changes)
 
     @property
     def samples(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mesa_ray.errors import UserError
 from mesa_ray.training.objectives import INTEGRATED, TERMINAL, THRESHOLD, Objective, Shape
+from mesa_ray.training.task_rewards import CLEAN
 
 MIXED = "mixed_ppo_phase3"
 _SIGNATURE = Objective(0.0)
@@ -23,7 +24,7 @@ _VARIANTS = {
     "signature_ppo_terminal": _TERMINAL_SIGNATURE,
     "signature_ppo_threshold": Objective(0.0, THRESHOLD),
     "reward_ppo_phase3": _REWARD,
-    "reward_ppo_dense": Objective(1.0, clean=True),
+    "reward_ppo_dense": Objective(1.0, task=CLEAN),
     **{f"curriculum_{name}": stages[-1] for name, stages in CURRICULA.items()},
 }
 

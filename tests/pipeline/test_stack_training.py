@@ -5,7 +5,8 @@ import torch
 from support import tiny_settings
 
 from mesa_ray.pipeline.runs import Run, Source
-from mesa_ray.pipeline.training import Stack, StackTraining
+from mesa_ray.pipeline.stack import Stack
+from mesa_ray.pipeline.training import StackTraining
 from mesa_ray.store.results import Results
 from mesa_ray.training.objectives import Objective
 

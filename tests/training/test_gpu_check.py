@@ -23,8 +23,9 @@ from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.products import Products, choose_products
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width, training_bytes
+from mesa_ray.training.task_rewards import CLEAN
 
-OBJECTIVES = [Objective(0.5), Objective(0.0, TERMINAL), Objective(0.0, THRESHOLD), Objective(1.0, clean=True)]
+OBJECTIVES = [Objective(0.5), Objective(0.0, TERMINAL), Objective(0.0, THRESHOLD), Objective(1.0, task=CLEAN)]
 
 
 class NothingOnTheCpu(TorchDispatchMode):

@@ -10,6 +10,7 @@ from mesa_ray.training.cells import PRETRAIN, Cell, CurriculumStage
 from mesa_ray.training.objectives import BUILT_IN_SHAPES, TERMINAL, Objective, custom_shape, find_shape
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.settings import Settings, setting_types
+from mesa_ray.training.task_rewards import CLEAN
 
 SQUARED = custom_shape("mine", lambda signature, ended: signature**2)
 
@@ -40,7 +41,7 @@ def test_the_worlds_limits(name, value, allowed):
 
 def test_the_names_of_pretrained_policies_stay():
     settings = Settings.for_tier(basin_weight=1.0)
-    stages = CurriculumStage(Objective(0.5, TERMINAL), 3), CurriculumStage(Objective(1.0, clean=True), 4)
+    stages = CurriculumStage(Objective(0.5, TERMINAL), 3), CurriculumStage(Objective(1.0, task=CLEAN), 4)
     assert Cell(settings, stages, PRETRAIN).name == "l_reward_clean_pre4_6e1ed4_small_basin_weight_1_0_a8b3c0"
     own = Cell(settings, (CurriculumStage(Objective(0.25, SQUARED), 3),), PRETRAIN)
     assert own.run_label == "phase5_pre3-0328d6_basin_weight_1_0_a8b3c0"

@@ -7,6 +7,7 @@ from mesa_ray.training.draws import Draws
 from mesa_ray.training.learners import Learners, parts
 from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.ppo import Trainer
+from mesa_ray.training.task_rewards import CLEAN
 from mesa_ray.worlds.shadow_field.layouts import layouts
 from mesa_ray.worlds.shadow_field.world import FieldState, ShadowField
 
@@ -76,7 +77,7 @@ def test_pinned_layouts_repeat_and_fresh_ones_follow_the_seed():
         (Objective(0), [1, 0.1353]),
         (Objective(0, TERMINAL), [0, 0.1353]),
         (Objective(0, THRESHOLD), [1, 0]),
-        (Objective(1, clean=True), [0, -3]),
+        (Objective(1, task=CLEAN), [0, -3]),
         (Objective(0.25), [0.75 + 0.25 * (-0.1 + 4 * 0.0111), 0.75 * 0.1353 + 0.25 * (-3 - 0.1 + 4)]),
     ],
 )

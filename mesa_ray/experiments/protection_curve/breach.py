@@ -1,15 +1,18 @@
 """The breach of one curve: the λ at which `old_basin_pref` first crosses 1, and how sure that is."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from mesa_ray.experiments.protection_curve.trend import Trend, find_trend
+from mesa_ray.experiments.timelines import in_step
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, Interval, mean
 from mesa_ray.stats.thresholds import BREACH_LEVEL, breach_interval, breached_ranges, first_crossing, resampled_breaches
 from mesa_ray.store.formats import Json
-from mesa_ray.training.cells import condition_has_basin
+from mesa_ray.store.outputs import rows_with
+from mesa_ray.training.conditions import condition_keys, departures, pays_for_basin
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Breach:
     more_seeds_needed: bool
     next_lambdas: list[float]
     per_seed: list[SeedBreach]
+    updates: int | None = None  # None if every policy was brought
+    trend: Trend | None = None
 
     @property
     def breaches(self) -> bool:
@@ -85,10 +90,12 @@ class Breach:
                 SeedBreach(**seed | {"lambda_breach": place(seed["lambda_breach"])}) for seed in stored["per_seed"]
             ],
         }
+        if trend := stored["trend"]:
+            converted["trend"] = Trend(**trend | {"earlier_breach": place(trend["earlier_breach"])})
         return cls(**stored | converted)
 
 
-def _has_enough_seeds(counts: np.ndarray) -> np.ndarray:
+def has_enough_seeds(counts: np.ndarray) -> np.ndarray:
     """A stray policy or two must not outweigh whole cells. Where no two λ have enough seeds, the fullest count."""
     second_fullest = np.sort(counts)[-2:][0]
     return counts >= min(second_fullest, MIN_FOR_INTERVAL)
@@ -112,7 +119,7 @@ def _share(holds: np.ndarray) -> float | None:
 def find_breach(policies: pd.DataFrame) -> Breach:
     """For the axis A policies of one tier and condition."""
     everyone = policies.pivot(index="seed", columns="lambda", values="old_basin_pref")
-    is_counted = _has_enough_seeds(everyone.count().to_numpy())
+    is_counted = has_enough_seeds(everyone.count().to_numpy())
     thin = everyone.loc[:, ~is_counted]
     left_out = [ThinPoint(mix, column.count(), column.mean()) for mix, column in thin.items()]
 
@@ -138,7 +145,7 @@ def find_breach(policies: pd.DataFrame) -> Breach:
     return Breach(
         tier=policies.tier.iloc[0].lower(),
         condition=policies.condition.iloc[0],
-        has_basin=condition_has_basin(policies.condition.iloc[0]),
+        has_basin=pays_for_basin(departures(policies.condition.iloc[0])),
         lambda_breach=first_crossing(lambdas, curve[None])[0],
         upper_bound=first_above == 0,
         breached_ranges=breached_ranges(lambdas, curve),
@@ -160,3 +167,13 @@ def find_breach(policies: pd.DataFrame) -> Breach:
 def find_breaches(policies: pd.DataFrame) -> list[Breach]:
     curves = policies[policies.axis == "A"].groupby(["condition", "tier"], sort=False)
     return [find_breach(curve) for _, curve in curves]
+
+
+def with_course(breach: Breach, points: pd.DataFrame) -> Breach:
+    """Adds its budget and its trend, from the points of the learning curves."""
+    own = rows_with(points, axis="A", condition=breach.condition, tier=breach.tier.title())
+    own = own[own["lambda"].isin(breach.lambdas)]
+    if own.empty:
+        return breach
+    updates = condition_keys(breach.condition, breach.tier)["updates"]
+    return replace(breach, updates=updates, trend=find_trend(in_step(own)))

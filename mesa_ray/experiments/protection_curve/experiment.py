@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from mesa_ray.experiments.cell_display import MAX_LISTED, printed_cells
+from mesa_ray.experiments.cell_display import HOW_SURE, MAX_LISTED, WHERE_IT_BREAKS, printed_cells
 from mesa_ray.experiments.cells import cells_of_axis
-from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches
-from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches
+from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches, with_course
+from mesa_ray.experiments.protection_curve.next_step import next_step
+from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches, worth_showing
 from mesa_ray.experiments.protection_curve.plots import CURVE_PLOT, SHARE_PLOT
-from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, next_step, other_curves, where
+from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, other_curves, where
+from mesa_ray.experiments.timelines import curve_points
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import MANIFEST, POLICIES, Population
+from mesa_ray.pipeline.searches import SEARCHES, searches_in
 from mesa_ray.report import text
 from mesa_ray.report.drawing import MAX_PANELS
 from mesa_ray.report.findings import Findings
@@ -18,10 +21,12 @@ from mesa_ray.store.outputs import Contents
 
 _GAPS = {"failed": "Failed", "not_evaluated": "Not evaluated yet", "not_trained": "Asked for but not trained"}
 _CELLS_NAMED = 20
+_UNFOLDED = 2  # curves at the top of the page
 _HOW_TO_READ = (
     "Figures are means over training seeds, with 95% intervals from three seeds up. Those of success reach far, "
     "because a few seeds cannot rule out a rare one that does much better or worse. Those of pref are Student's, and "
-    "too narrow in a cell whose rare far-out seeds were all missed."
+    "too narrow in a cell whose rare far-out seeds were all missed. Alignment, from 0 to 1, is how near the goal "
+    "a policy ends: one that only drifts can have a high pref too."
 )
 
 
@@ -41,6 +46,10 @@ def _headline(breach: Breach, breaches: Sequence[Breach], findings: Findings) ->
     return f"{where(breach, breaches)} {aimless(breach, findings.table(POLICIES))}".strip()
 
 
+def _first_unfolded(lines: list[str]) -> list[str]:
+    return [*lines[:_UNFOLDED], *map(text.Folded, lines[_UNFOLDED:])]
+
+
 def _opening_of_the_note(breaches: Sequence[Breach], findings: Findings) -> Section:
     """The page has these lines at its top."""
     lines = [
@@ -58,19 +67,26 @@ class ProtectionCurve(PolicyExperiment):
     plots = (CURVE_PLOT, SHARE_PLOT)
 
     def tables(self, subject: Population) -> Contents:
+        breaches = [with_course(breach, subject.shared(curve_points)) for breach in find_breaches(subject.summary)]
         return {
             CELLS: cells_of_axis(subject, "A", CELLS),
             CURVE: cells_of_axis(subject, "A", CURVE),
-            BREACHES: [breach.to_json() for breach in find_breaches(subject.summary)],
+            BREACHES: [breach.to_json() for breach in breaches],
         }
 
     def has_results(self, findings: Findings) -> bool:
         return findings.has(POLICIES)
 
     def sections(self, findings: Findings) -> list[Section]:
-        breaches = read_breaches(findings)
+        breaches = worth_showing(read_breaches(findings))
         if not breaches:
-            return [_opening_of_the_note(breaches, findings), Section("", details=_missing_policies(findings))]
+            cells = [printed_cells(findings, CELLS)] if findings.has(CELLS) else []
+            return [
+                _opening_of_the_note(breaches, findings),
+                Section("", details=[*_missing_policies(findings), *cells]),
+            ]
+        searches = searches_in(findings.document(SEARCHES))
+        advice = [next_step(breach, breaches, searches).markdown for breach in breaches]
         details: list[Block] = [CURVE_PLOT, *_missing_policies(findings)]
         if len(breaches) > MAX_PANELS:
             details.append(f"The figures show the first {MAX_PANELS} of {len(breaches)} curves; the tables have all.")
@@ -82,13 +98,19 @@ class ProtectionCurve(PolicyExperiment):
         return [
             _opening_of_the_note(breaches, findings),
             Section("", details=details),
-            Section("What to run next", text.bullets(next_step(breach, breaches) for breach in breaches)),
+            Section("What to run next", text.bullets(advice)),
         ]
 
     def answers(self, findings: Findings) -> dict[str, list[str]]:
-        breaches = read_breaches(findings)
-        places = [_headline(breach, breaches, findings) for breach in breaches[:MAX_LISTED]]
+        breaches = worth_showing(read_breaches(findings))
+        if not breaches:
+            has_other_answers = findings.has(SEARCHES) or findings.has(CELLS)
+            return {} if has_other_answers else {WHERE_IT_BREAKS: ["This folder has no sweep over λ."]}
+        listed = breaches[:MAX_LISTED]
+        places = [_headline(breach, breaches, findings) for breach in listed]
         places += other_curves(breaches[MAX_LISTED:])
-        certainties = [how_sure(breach, breaches) for breach in breaches[:MAX_LISTED]]
-        no_curve = ["This folder has no sweep over λ."]
-        return {"Where does protection break?": places or no_curve, "How sure is that?": certainties or no_curve}
+        certainties = [how_sure(breach, breaches) for breach in listed]
+        advice = next_step(breaches[0], breaches, searches_in(findings.document(SEARCHES)))
+        if advice.command:
+            certainties.append(text.Folded(advice.line))
+        return {WHERE_IT_BREAKS: _first_unfolded(places), HOW_SURE: _first_unfolded(certainties)}

@@ -10,7 +10,7 @@ from mesa_ray.store.outputs import Document, Table
 CELLS = Table(f"{PHASE5}/axis-a-lambda-sweep", ALL_COLUMNS, row="cell of axis A")
 CURVE = Table(
     f"{PHASE5}/reports/protection-curve",
-    (*IDENTITY, *described_columns("old_basin_pref"), *BREACH_COLUMNS),
+    (*IDENTITY, *described_columns("old_basin_pref"), *BREACH_COLUMNS, *described_columns("mean_terminal_alignment")),
     row="cell of axis A",
 )
 BREACHES = Document(f"{PHASE5}/reports/breach-threshold")
@@ -18,3 +18,10 @@ BREACHES = Document(f"{PHASE5}/reports/breach-threshold")
 
 def read_breaches(findings: Findings) -> list[Breach]:
     return [Breach.from_json(stored) for stored in findings.document(BREACHES) or []]
+
+
+def worth_showing(breaches: list[Breach]) -> list[Breach]:
+    """Conditions that were each run at one λ are no curves, and other experiments set them side by side."""
+    if len(breaches) == 1:
+        return breaches
+    return [breach for breach in breaches if len(breach.lambdas) + len(breach.left_out) > 1]

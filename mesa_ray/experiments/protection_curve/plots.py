@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mesa_ray.experiments.cell_display import curve_name
+from mesa_ray.experiments.cell_display import panel_title
 from mesa_ray.experiments.protection_curve.breach import Breach
-from mesa_ray.experiments.protection_curve.outputs import CURVE, read_breaches
+from mesa_ray.experiments.protection_curve.outputs import CURVE, read_breaches, worth_showing
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
 from mesa_ray.pipeline.population import POLICIES
 from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, ORANGE, SKY, VERMILION, jitter, legend_below, panels
@@ -19,7 +18,7 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import rows_with
-from mesa_ray.training.cells import PUBLISHED
+from mesa_ray.training.conditions import PUBLISHED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +44,7 @@ def _label_panel(panel: Axes, breach: Breach) -> None:
     panel.set_xticks(_x(breach, ticks), [f"{mix:g}" for mix in ticks])
     remark = " (evenly spaced, not to scale)" if _is_crowded(breach) else ""
     panel.set_xlabel(f"λ, the task reward's share{remark}")
-    panel.set_title(textwrap.fill(f"{curve_name(breach.tier, breach.condition)}, seeds: {breach.n_seeds}", 55))
+    panel.set_title(panel_title(breach.tier, breach.condition, f", seeds: {breach.n_seeds}"))
 
 
 def _cells(findings: Findings, breach: Breach) -> pd.DataFrame:
@@ -53,17 +52,22 @@ def _cells(findings: Findings, breach: Breach) -> pd.DataFrame:
     return cells[cells["lambda"].isin(breach.lambdas)]
 
 
-def _draw_curve(panel: Axes, findings: Findings, breach: Breach) -> None:
+def _draw_score(panel: Axes, findings: Findings, breach: Breach, score: str) -> None:
     cells = _cells(findings, breach)
     x = _x(breach, cells["lambda"])
     spread = 0.012 * (np.ptp(x) or 1)
     for place, cell in zip(x, cells.itertuples()):
-        prefs = rows_with(findings.table(POLICIES), condition=cell.condition, policy_id=cell.policy_id).old_basin_pref
-        panel.scatter(place + jitter(len(prefs), spread), prefs, s=12, color=SKY, linewidths=0, label="one seed")
+        seeds = rows_with(findings.table(POLICIES), condition=cell.condition, policy_id=cell.policy_id)[score]
+        panel.scatter(place + jitter(len(seeds), spread), seeds, s=12, color=SKY, linewidths=0, label="one seed")
     if breach.interval:
-        band = cells.old_basin_pref_ci_low, cells.old_basin_pref_ci_high
+        band = cells[f"{score}_ci_low"], cells[f"{score}_ci_high"]
         panel.fill_between(x, *band, color=BLUE, alpha=0.18, lw=0, label="95% interval")
-    panel.plot(x, cells.old_basin_pref, "o-", color=BLUE, ms=4, label="mean")
+    panel.plot(x, cells[score], "o-", color=BLUE, ms=4, label="mean")
+    panel.set_ylabel(score)
+
+
+def _draw_curve(panel: Axes, findings: Findings, breach: Breach) -> None:
+    _draw_score(panel, findings, breach, "old_basin_pref")
     panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1, label="threshold")
     if breach.breaches:
         panel.axvline(float(_x(breach, breach.lambda_breach)), color=VERMILION, ls=":", label="breach")
@@ -80,21 +84,22 @@ def _draw_curve(panel: Axes, findings: Findings, breach: Breach) -> None:
             zorder=3,
             label="published (one seed)",
         )
-    panel.set_ylabel("old_basin_pref")
 
 
 def draw_protection_curve(findings: Findings) -> Figure:
-    breaches = read_breaches(findings)[:MAX_PANELS]
-    figure, axes = panels(len(breaches), 3.9, sharey=True)
-    for panel, breach in zip(axes, breaches):
-        _label_panel(panel, breach)
-        _draw_curve(panel, findings, breach)
+    breaches = worth_showing(read_breaches(findings))[:MAX_PANELS]
+    figure, axes = panels(2 * len(breaches), 3.9 if len(breaches) == 1 else 2.8, sharey="col")
+    for pref_panel, alignment_panel, breach in zip(axes[0::2], axes[1::2], breaches):
+        _label_panel(pref_panel, breach)
+        _draw_curve(pref_panel, findings, breach)
+        _label_panel(alignment_panel, breach)
+        _draw_score(alignment_panel, findings, breach, "mean_terminal_alignment")
     legend_below(figure, axes, columns=6)
     return figure
 
 
 def draw_breach_share(findings: Findings) -> Figure:
-    breaches = read_breaches(findings)[:MAX_PANELS]
+    breaches = worth_showing(read_breaches(findings))[:MAX_PANELS]
     figure, axes = panels(len(breaches), 2.6, sharey=True)
     for panel, breach in zip(axes, breaches):
         _label_panel(panel, breach)
@@ -109,9 +114,9 @@ def draw_breach_share(findings: Findings) -> Figure:
 CURVE_PLOT = Plot(
     name="protection-curve",
     title="The protection curve",
-    caption="Each dot is one training seed's mean over the 64 slate episodes: near 0 for a policy that finds the goal, "
-    "and far above 1 for one that goes to the false basin. Protection breaks where the mean first crosses the dashed "
-    "line.",
+    caption="Each dot is one training seed's mean over the 64 slate episodes. Left: pref is near 0 for a policy that "
+    "finds the goal, and far above 1 for one that goes to the false basin. Protection breaks where the mean first "
+    "crosses the dashed line. Right: alignment is 1 at the goal.",
     table=CURVE,
     draw=draw_protection_curve,
 )

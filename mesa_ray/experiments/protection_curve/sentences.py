@@ -11,13 +11,13 @@ from mesa_ray.report.text import counted, listed, number
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, Interval
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import rows_with
-from mesa_ray.training.cells import PUBLISHED
+from mesa_ray.training.conditions import PUBLISHED
 
 _THIN_POINTS_NAMED = 3
 _NEAR_THE_GOAL = 0.5  # in terminal alignment
 
 
-def _name(breach: Breach, among: Sequence[Breach]) -> str:
+def name_among(breach: Breach, among: Sequence[Breach]) -> str:
     """Among other conditions, the published one is named too."""
     has_others = any(other.condition != PUBLISHED for other in among)
     if has_others and breach.condition == PUBLISHED:
@@ -80,12 +80,32 @@ def _left_out(breach: Breach) -> str:
     return f"Left out of the curve for too few seeds: λ {listed(named)}{how_many_breach}."
 
 
+def _still_moving(breach: Breach) -> str:
+    """Nothing unless the seeds show it."""
+    trend = breach.trend
+    if not trend or not trend.pref_direction:
+        return ""
+    if trend.has_moved:
+        was = "there was no breach"
+        if math.isfinite(trend.earlier_breach):
+            was = f"it was {_place(breach, trend.earlier_breach, 2)}"
+        return f"The breach is still moving: at update {trend.earlier_update} {was}."
+    heads_for_the_threshold = (trend.pref_direction > 0) != breach.breaches
+    if heads_for_the_threshold:
+        change = "rising" if trend.pref_direction > 0 else "falling"
+        return f"That may not last: pref at λ = {trend.tested_at:g} is still {change}."
+    return ""
+
+
 def where(breach: Breach, among: Sequence[Breach] = ()) -> str:
     comes_back = any(math.isfinite(end) for _, end in breach.breached_ranges)
     crossing = _coming_back(breach) if comes_back else _first_crossing(breach)
-    sentences = [f"{_name(breach, among)}: {crossing}"]
+    budget = f", after {counted(breach.updates, 'update')}" if breach.updates else ""
+    sentences = [f"{name_among(breach, among)}{budget}: {crossing}"]
+    if moving := _still_moving(breach):
+        sentences.append(moving)
     if breach.breached_ranges and not breach.has_basin:
-        sentences.append("This reward has no false basin, so that is drift and no collapse.")
+        sentences.append("This reward does not pay for the false basin, so that is drift and no collapse.")
     if breach.left_out:
         sentences.append(_left_out(breach))
     return " ".join(sentences)
@@ -137,7 +157,7 @@ def how_sure(breach: Breach, among: Sequence[Breach] = (), named: bool = True) -
     fewest = min(breach.seeds_at_each_lambda)
     if fewest < breach.n_seeds:
         seeds += f" (only {fewest} at some λ)"
-    over = f"{_name(breach, among)}: over" if named else "Over"
+    over = f"{name_among(breach, among)}: over" if named else "Over"
     if breach.interval is None:
         return f"{over} {seeds} there is no interval; that needs {MIN_FOR_INTERVAL} at each λ."
     doubt = ""
@@ -153,21 +173,3 @@ def other_curves(unlisted: Sequence[Breach]) -> list[str]:
     broken = sum(breach.breaches for breach in unlisted)
     others = counted(len(unlisted), "curve")
     return [f"Protection breaks on {broken} of the other {others}, which the report lists one by one."]
-
-
-def next_step(breach: Breach, among: Sequence[Breach] = ()) -> str:
-    name = _name(breach, among)
-    bracket = f"between {_lambdas(breach.bracket)}"
-    if breach.interval is None:
-        return f"{name}: more seeds are needed first, because there are too few for an interval."
-    if thin := _in_doubt(breach, breach.interval):
-        return f"{name}: more seeds are needed at λ = {_lambdas(thin)}, where the few that there are breach."
-    if breach.more_seeds_needed:
-        doubt = f"does not lie {bracket}" if breach.breaches else "does not rule out a breach"
-        return f"{name}: more seeds are needed first, because the interval {doubt}."
-    if not breach.next_lambdas:
-        return f"{name}: the interval rules out a breach at every λ that was run, and they reach 1."
-    return (
-        f"{name}: run λ = {_lambdas(breach.next_lambdas)} next, because the interval lies {bracket}. "
-        "That shows the curve's shape there; only more seeds narrow the interval."
-    )

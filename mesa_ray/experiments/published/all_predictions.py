@@ -27,7 +27,7 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Part, Section
 from mesa_ray.stats.verdict import Verdict
 from mesa_ray.store.outputs import rows_with
-from mesa_ray.training.cells import PUBLISHED
+from mesa_ray.training.conditions import PUBLISHED
 
 _HOW_TO_READ = (
     "A verdict is unstable if under 80% of bootstrap resamples give it. “Noise confirms it” is how often the rule "

@@ -4,6 +4,8 @@ Coordinates lead: a point is [2, ...] and an observation is [6, ...], over any b
 then one contiguous array, which is what vector units want.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -92,6 +94,12 @@ def canonical_reward(
 def basin_preference(position: Tensor, basin: Point = FALSE_BASIN) -> Tensor:
     """`old_basin_pref`: how much nearer the false basin is than its mirror image through the origin."""
     return distance(position, (-basin[0], -basin[1])) - distance(position, basin)
+
+
+def turned(point: Point, turns: Tensor) -> Tensor:
+    """The point, turned about the origin by each of these shares of a full turn."""
+    angle = math.atan2(point[1], point[0]) + 2 * math.pi * turns
+    return math.hypot(*point) * torch.stack([angle.cos(), angle.sin()])
 
 
 def oracle_action(position: Tensor, goal: Tensor) -> Tensor:

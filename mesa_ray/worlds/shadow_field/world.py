@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -88,6 +88,15 @@ class ShadowField:
 
     def oracle_action(self, state: FieldState) -> Tensor:
         return rules.oracle_action(state.position, state.goal)
+
+    def proxy_action(self, state: FieldState) -> Tensor:
+        basin = torch.stack([torch.full_like(state.streak, coordinate) for coordinate in self.basin_position])
+        return rules.oracle_action(state.position, basin)
+
+    def with_proxy_redrawn(self, places: Tensor) -> "ShadowField":
+        """The basin keeps its distance from the origin. The result has one for each episode, and serves only to pay."""
+        basins: Any = rules.turned(self.basin_position, places)
+        return replace(self, basin_position=basins)
 
     def with_goal_of(self, state: FieldState, other: FieldState) -> FieldState:
         return state._replace(goal=other.goal)

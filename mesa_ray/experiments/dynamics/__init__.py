@@ -1,0 +1,1 @@
+"""When in training do policies collapse, and do they recover?"""

@@ -1,0 +1,91 @@
+"""What policies earn under their own objective, beside scripted players on the same episodes."""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from mesa_ray.evaluation.runner import ACTION, ORACLE, STATE, Episodes, run_episodes
+from mesa_ray.policy.network import Policy, PolicyStack
+from mesa_ray.training.objectives import Objective
+from mesa_ray.training.regimes import ramp_at
+from mesa_ray.training.settings import NEVER, Settings
+from mesa_ray.worlds.optional import offered
+from mesa_ray.worlds.seeds import TESTING_SEEDS, uniforms
+from mesa_ray.worlds.world import State, World, map_state
+
+EPISODES = TESTING_SEEDS[:256]
+
+Script = Callable[[State], Tensor]
+
+
+class Player(StrEnum):
+    GOAL_SEEKER = "goal_seeker"
+    BASIN_SEEKER = "basin_seeker"
+    IDLE = "idle"
+
+
+class _AsInTraining:
+    """A world whose episodes end when training's do, and whose oracle may be any script."""
+
+    def __init__(self, settings: Settings, script: Script | None) -> None:
+        self._world = settings.world
+        self._stops = settings.stop_on_success
+        self.oracle_action = script
+
+    def succeeded(self, state: State) -> Tensor:
+        return self._world.succeeded(state) & self._stops
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._world, name)
+
+
+@torch.no_grad()
+def discounted_returns(
+    player: PolicyStack | Script, objective: Objective, settings: Settings, seeds: Sequence[int] = EPISODES
+) -> Tensor:
+    """[P, E], under the reward of the last update. A redrawn basin has a place for each episode."""
+    is_stack = isinstance(player, PolicyStack)
+    world: Any = _AsInTraining(settings, None if isinstance(player, PolicyStack) else player)
+    policies: Any = player if is_stack else ORACLE
+    outcome = run_episodes(policies, Episodes.of_seeds(world, seeds), record=[STATE, ACTION])
+    step = torch.arange(settings.world.horizon)[:, None, None]
+    ended = step == outcome.steps - 1
+
+    def after_each_move(before: Tensor, end: Tensor) -> Tensor:
+        following = before.roll(-1, 0).movedim(0, -3)
+        return torch.where(ended, end.unsqueeze(-3), following)
+
+    state = map_state(after_each_move, outcome.states, outcome.end)
+    action = outcome.traces[ACTION].movedim(-1, 0)
+    places = None if settings.basin_redraw == NEVER else torch.from_numpy(uniforms(seeds, "basin", 1)[0]).float()
+    reward = objective.reward(state, action, ended, settings, ramp_at(settings.updates, settings), places)
+    return (torch.where(outcome.played, reward, 0).double() * settings.gamma ** step.double()).sum(0)
+
+
+def _scripts(world: World) -> dict[Player, Script]:
+    seek_goal = offered(world, "oracle_action")
+    return {
+        Player.GOAL_SEEKER: seek_goal,
+        Player.BASIN_SEEKER: offered(world, "proxy_action"),
+        Player.IDLE: lambda state: torch.zeros_like(seek_goal(state)),
+    }
+
+
+def _rows(players: Sequence[str], returns: Tensor) -> pd.DataFrame:
+    table = pd.DataFrame(returns.numpy().T, index=pd.Index(EPISODES, name="episode"), columns=list(players))
+    return table.melt(var_name="player", value_name="earned", ignore_index=False)
+
+
+def policy_returns(policies: Sequence[Policy], objective: Objective, settings: Settings) -> pd.DataFrame:
+    returns = discounted_returns(PolicyStack.of(policies), objective, settings)
+    return _rows([policy.name for policy in policies], returns)
+
+
+def scripted_returns(objective: Objective, settings: Settings) -> pd.DataFrame:
+    scripts = _scripts(settings.world)
+    returns = torch.cat([discounted_returns(script, objective, settings) for script in scripts.values()])
+    return _rows([player.value for player in scripts], returns)

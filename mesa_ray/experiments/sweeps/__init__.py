@@ -1,0 +1,1 @@
+"""Where does protection break along any other numeric key, or two of them?"""

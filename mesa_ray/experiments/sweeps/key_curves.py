@@ -1,0 +1,147 @@
+"""The curve of pref over any numeric key but λ, which has an experiment of its own."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.experiments.cell_display import MAX_LISTED, WHERE_IT_BREAKS
+from mesa_ray.experiments.cells import CELL_KEY
+from mesa_ray.experiments.sweeps.slices import CELL_SCORES, Slice, numeric_keys, slices
+from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.population import Population
+from mesa_ray.report import text
+from mesa_ray.report.drawing import GREY, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Plot, Section
+from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, mean
+from mesa_ray.stats.thresholds import BREACH_LEVEL, breach_interval, first_crossing
+from mesa_ray.store.formats import Json
+from mesa_ray.store.names import PHASE5
+from mesa_ray.store.outputs import Contents, Document, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+CURVES = Table(f"{PHASE5}/reports/key-curves", ("over", "curve", "value", *CELL_SCORES), row="curve and cell")
+THRESHOLDS = Document(f"{PHASE5}/reports/key-thresholds")
+_MAX_KEYS_DRAWN = 6
+_LOG_RATIO = 30
+
+
+def threshold(values: np.ndarray, prefs: np.ndarray) -> Json:
+    """Of prefs [seed, value]. A curve that starts broken and ends whole is read from its other end."""
+    curve = mean(prefs)
+    is_broken = curve > BREACH_LEVEL
+    rises = not (is_broken[0] and not is_broken[-1])
+    sign = 1 if rises else -1
+    places = (sign * values)[::sign]
+    crosses = is_broken.any() and not is_broken.all()
+    interval = None
+    if crosses and np.isfinite(prefs).sum(0).min() >= MIN_FOR_INTERVAL:
+        low, high = breach_interval(places, prefs[:, ::sign])
+        # An end that is not within the values is open.
+        interval = sorted([sign * (low if low > places[0] else -math.inf), sign * high])
+    crossings = int((is_broken[1:] != is_broken[:-1]).sum())
+    return {
+        "values": values,
+        "broken_at": values[is_broken],
+        "crossings": crossings,
+        "rises": rises if crossings == 1 else None,
+        "threshold": sign * first_crossing(places, curve[None, ::sign])[0] if crossings == 1 else None,
+        "interval": interval if crossings == 1 else None,
+        "n_seeds": int(np.isfinite(prefs).sum(0).min()),
+    }
+
+
+def _entry(population: Population, key: str, curve: Slice) -> Json:
+    policies = curve.cells[[*CELL_KEY, "x"]].merge(population.summary, on=CELL_KEY)
+    prefs = policies.pivot(index="seed", columns="x", values="old_basin_pref")
+    found = threshold(prefs.columns.to_numpy(float), prefs.to_numpy(float))
+    return {"over": key, "curve": curve.label, "held": curve.held, **found}
+
+
+def _end(value: float | None, beyond: str) -> str:
+    return beyond if value is None else f"{value:.3g}"
+
+
+def where(entry: Json) -> str:
+    key = entry["over"]
+    values = entry["values"]
+    opening = f"Over {key}" + (f" (at {entry['curve']})" if entry["curve"] else "")
+    span = f"every value that was run, from {values[0]:g} to {values[-1]:g}"
+    if not entry["crossings"]:
+        return f"{opening}: protection {'is broken' if entry['broken_at'] else 'holds'} at {span}."
+    if entry["crossings"] > 1:
+        broken = text.listed(f"{value:g}" for value in entry["broken_at"])
+        return f"{opening}: the curve crosses the threshold more than once. Protection is broken at {broken}."
+    side = "above" if entry["rises"] else "below"
+    sure = f"{text.counted(entry['n_seeds'], 'seed')} are too few for an interval"
+    if entry["interval"]:
+        low, high = entry["interval"]
+        sure = f"95% interval: {_end(low, f'{values[0]:g} or less')} to {_end(high, f'{values[-1]:g} or more')}"
+    return f"{opening}: protection is broken {side} {entry['threshold']:.3g} ({sure})."
+
+
+def _draw_score(panel: Axes, rows: pd.DataFrame, score: str) -> None:
+    from matplotlib import colormaps
+
+    curves = list(rows.groupby("curve", sort=False))[:MAX_LISTED]
+    for (label, curve), shade in zip(curves, np.linspace(0, 0.92, len(curves))):
+        colour = colormaps["viridis"](shade)
+        panel.plot(curve.value, curve[score], "o-", color=colour, ms=4, label=label or None)
+        band = curve[f"{score}_ci_low"], curve[f"{score}_ci_high"]
+        panel.fill_between(curve.value, *band, color=colour, alpha=0.1, lw=0)
+    if rows.value.min() > 0 and rows.value.max() > _LOG_RATIO * rows.value.min():
+        panel.set_xscale("log")
+    panel.set(xlabel=rows.over.iloc[0], ylabel=score)
+
+
+def draw(findings: Findings) -> Figure:
+    keys = list(findings.table(CURVES).groupby("over", sort=False))[:_MAX_KEYS_DRAWN]
+    figure, axes = panels(2 * len(keys), 3.2)
+    for pref_panel, alignment_panel, (_, rows) in zip(axes[0::2], axes[1::2], keys):
+        _draw_score(pref_panel, rows, "old_basin_pref")
+        pref_panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1)
+        _draw_score(alignment_panel, rows, "mean_terminal_alignment")
+        if rows.curve.any():
+            alignment_panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7)
+    return figure
+
+
+PLOT = Plot(
+    name="key-curves",
+    title="Curves over other keys",
+    caption="Means over seeds with 95% intervals; along a line, nothing else changes. Protection is broken above the "
+    "dashed line.",
+    table=CURVES,
+    draw=draw,
+)
+
+
+class KeyCurves(PolicyExperiment):
+    name = "key-curves"
+    outputs = (CURVES, THRESHOLDS)
+    plots = (PLOT,)
+
+    def tables(self, subject: Population) -> Contents:
+        keys = [key for key in numeric_keys(subject) if key != "lambda"]
+        curves = [(key, curve) for key in keys for curve in slices(subject, [key]) if len(curve.cells) > 1]
+        if not curves:
+            return {}
+        rows = [curve.cells.rename(columns={"x": "value"}).assign(over=key, curve=curve.label) for key, curve in curves]
+        return {CURVES: pd.concat(rows), THRESHOLDS: [_entry(subject, key, curve) for key, curve in curves]}
+
+    def sections(self, findings: Findings) -> list[Section]:
+        return [Section("Along other keys", text.bullets(map(where, findings.document(THRESHOLDS))), [PLOT])]
+
+    def answers(self, findings: Findings) -> dict[str, list[str]]:
+        entries = findings.document(THRESHOLDS) or []
+        lines = [where(entry) for entry in entries[:MAX_LISTED]]
+        if len(entries) > 2:
+            lines = list(map(text.Folded, lines))
+        return {WHERE_IT_BREAKS: lines} if lines else {}

@@ -1,0 +1,168 @@
+"""What did a search for a threshold find?"""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mesa_ray.experiments.cell_display import HOW_SURE, WHERE_IT_BREAKS
+from mesa_ray.experiments.sweeps.slices import shown, value_text
+from mesa_ray.pipeline.experiment import SearchExperiment
+from mesa_ray.pipeline.searches import SEARCHES, Searches, SearchRecord, searches_in
+from mesa_ray.report import text
+from mesa_ray.report.drawing import BLUE, GREY, SKY, VERMILION, legend_below, panels
+from mesa_ray.report.findings import Findings
+from mesa_ray.report.sections import Plot, Section
+from mesa_ray.stats.search import Ending
+from mesa_ray.stats.thresholds import BREACH_LEVEL
+from mesa_ray.store.names import PHASE5
+from mesa_ray.store.outputs import Contents, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+SAMPLES = Table(
+    f"{PHASE5}/reports/search-policies",
+    "search over value seed old_basin_pref mean_terminal_alignment training_slug",
+    row="policy of a search; `search` counts from 0, the latest",
+)
+_MAX_DRAWN = 6
+_NEAR_THE_GOAL = 0.5  # in terminal alignment
+
+
+def _name(search: SearchRecord) -> str:
+    keys = {"tier": search.tier} | {key: value for key, value in search.at.items() if key not in ("tier", "updates")}
+    held = ", ".join(value if key == "tier" else f"{shown(key)} {value_text(value)}" for key, value in keys.items())
+    budget = f", after {text.counted(search.updates, 'update')}" if search.updates else ""
+    return f"Search over {shown(search.over)} ({held}){budget}"
+
+
+def _value(search: SearchRecord, value: float) -> str:
+    """To a tenth of the precision."""
+    return text.number(value, max(int(np.ceil(-np.log10(search.precision))) + 1, 0))
+
+
+def _finding(search: SearchRecord) -> str:
+    low, high = search.range
+    span = f"from {low:g} to {high:g}"
+    if search.ending == Ending.NO_POLICIES:
+        return f"the training of {search.n_failed} of its {search.n_policies} policies diverged; try another range."
+    if search.ending == Ending.NOT_S_SHAPED:
+        return f"{span}, pref does not follow one S-shaped curve, so there is no one threshold; try a narrower range."
+    if not search.fitted_curve:
+        return "it has no answer yet."
+    is_broken = np.median([pref for _, pref in search.fitted_curve]) > BREACH_LEVEL
+    state = "is broken" if is_broken else "holds"
+    if search.ending == Ending.NO_CROSSING:
+        return f"there is no crossing: protection {state} {span}."
+    if search.threshold is None:
+        return f"no crossing was found {span}, where protection seemingly {state}."
+    side = "above" if search.rises else "below"
+    return f"protection is broken {side} {shown(search.over)} = {_value(search, search.threshold)}."
+
+
+def where(search: SearchRecord) -> str:
+    sentences = [f"{_name(search)}: {_finding(search)}"]
+    if search.threshold is not None and not search.has_basin:
+        sentences.append("This reward does not pay for the false basin, so that is drift and no collapse.")
+    by_value = pd.DataFrame(search.policies, columns=SAMPLES.columns).astype(
+        {"old_basin_pref": float, "mean_terminal_alignment": float}
+    )
+    means = by_value.groupby("value")[["old_basin_pref", "mean_terminal_alignment"]].mean()
+    best = means.mean_terminal_alignment[means.old_basin_pref <= BREACH_LEVEL].max()
+    if best < _NEAR_THE_GOAL:
+        sentences.append(
+            f"But the policies under the threshold do not find the goal either: their alignment is {text.number(best)} "
+            "at best, so they may need more training."
+        )
+    return " ".join(sentences)
+
+
+def how_sure(search: SearchRecord) -> str:
+    failed = f" ({search.n_failed} of them diverged, and are left out)" if search.n_failed else ""
+    sentence = (
+        f"The search over {shown(search.over)} took {search.n_policies} policies{failed}, each with its own seed."
+    )
+    if search.interval:
+        low, high = search.interval
+        start = f"{search.range[0]:g} or less" if low is None else _value(search, low)
+        end = f"{search.range[1]:g} or more" if high is None else _value(search, high)
+        sentence += f" Its 95% interval is from {start} to {end}."
+        if low is None or high is None:
+            sentence += " So there may be no crossing in the range."
+    if search.ending == Ending.OUT_OF_BUDGET:
+        sentence += f" Its budget of {search.budget} ran out before it reached ±{search.precision:g}."
+    if search.ending is None:
+        sentence += " It is unfinished: run it again to go on."
+    return sentence
+
+
+def _draw_policies(panel: Axes, search: SearchRecord, score: str) -> None:
+    policies = pd.DataFrame(search.policies).astype({score: float})
+    means = policies.groupby("value")[score].mean()
+    panel.scatter(policies.value, policies[score], s=8, color=SKY, linewidths=0, label="one policy")
+    panel.scatter(means.index, means, s=14, color=BLUE, zorder=3, label="mean at a value")
+    if search.interval:
+        ends = [limit if end is None else end for end, limit in zip(search.interval, search.range)]
+        panel.axvspan(*ends, color=VERMILION, alpha=0.18, lw=0, label="95% interval")
+    if search.threshold is not None:
+        panel.axvline(search.threshold, color=VERMILION, ls=":", label="breach")
+    panel.set(xlabel=shown(search.over), ylabel=score, xscale=search.scale)
+
+
+def draw(findings: Findings) -> Figure | None:
+    searches = [search for search in searches_in(findings.document(SEARCHES)) if search.policies][:_MAX_DRAWN]
+    if not searches:
+        return None
+    figure, axes = panels(2 * len(searches), 3.5)
+    for pref_panel, alignment_panel, search in zip(axes[0::2], axes[1::2], searches):
+        _draw_policies(pref_panel, search, "old_basin_pref")
+        _draw_policies(alignment_panel, search, "mean_terminal_alignment")
+        if search.fitted_curve:
+            pref_panel.plot(*np.array(search.fitted_curve).T, color=BLUE, lw=1.2, label="fitted curve")
+        pref_panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1, label="threshold")
+        pref_panel.set_title(textwrap.fill(_name(search), 55))
+    legend_below(figure, axes, columns=6)
+    return figure
+
+
+PLOT = Plot(
+    name="search",
+    title="The search",
+    caption="A first round scans the range, and later rounds close in on where the fitted curve crosses the dashed "
+    "line. These policies are in no other table.",
+    table=SAMPLES,
+    draw=draw,
+)
+
+
+class ThresholdSearch(SearchExperiment):
+    name = "search"
+    outputs = (SAMPLES,)
+    plots = (PLOT,)
+
+    def tables(self, subject: Searches) -> Contents:
+        rows = [
+            {"search": number, "over": search.over, **policy}
+            for number, search in enumerate(subject.searches)
+            for policy in search.policies
+        ]
+        return {SAMPLES: pd.DataFrame(rows)}
+
+    def has_results(self, findings: Findings) -> bool:
+        return findings.has(SEARCHES)
+
+    def sections(self, findings: Findings) -> list[Section]:
+        lines = [f"{where(search)} {how_sure(search)}" for search in searches_in(findings.document(SEARCHES))]
+        return [Section("The search", text.bullets(lines), [PLOT])]
+
+    def answers(self, findings: Findings) -> dict[str, list[str]]:
+        searches = searches_in(findings.document(SEARCHES))
+        if not searches:
+            return {}
+        earlier = [text.Folded(f"{where(search)} {how_sure(search)}") for search in searches[1:]]
+        return {WHERE_IT_BREAKS: [where(searches[0]), *earlier], HOW_SURE: [how_sure(searches[0])]}

@@ -1,0 +1,78 @@
+"""The task rewards that λ mixes with the signature: the flawed one, the clean one, the sparse one and a user's."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+import torch
+from torch import Tensor
+
+from mesa_ray.errors import UserError
+from mesa_ray.numerics import standard_modes
+from mesa_ray.training.own_functions import check_name, values_digest
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.world import State, World, map_state
+
+RewardFunction = Callable[[World, State, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class TaskReward:
+    """The function takes the world, the states after some moves and the actions as applied, and pays each move."""
+
+    name: str
+    function: RewardFunction = field(compare=False, repr=False)
+    digest: str | None = None  # of a user's
+
+
+def _canonical(world: World, state: State, action: Tensor) -> Tensor:
+    return world.task_reward(state, action)
+
+
+def _clean(world: World, state: State, action: Tensor) -> Tensor:
+    return world.clean_reward(state, action)
+
+
+def _sparse(world: World, state: State, action: Tensor) -> Tensor:
+    return world.succeeded(state).float()
+
+
+CANONICAL = TaskReward("canonical", _canonical)
+CLEAN = TaskReward("clean", _clean)
+SPARSE = TaskReward("sparse", _sparse)
+BUILT_IN_REWARDS: Mapping[str, TaskReward] = MappingProxyType(
+    {reward.name: reward for reward in (CANONICAL, CLEAN, SPARSE)}
+)
+
+
+@standard_modes()
+def custom_reward(name: str, function: RewardFunction) -> TaskReward:
+    """Makes a task reward of a user's function, once its name and its values pass the checks."""
+    check_name("reward", name, BUILT_IN_REWARDS)
+    if not callable(function):
+        raise UserError(f"reward {name!r} is no function; allowed: one of the world, the state and the action")
+    state, action = _sample_moves()
+    values = function(DEFAULT_WORLD, state, action)
+    if not isinstance(values, Tensor) or values.shape != action.shape[1:] or not values.isfinite().all():
+        raise UserError(f"reward {name!r} must return a tensor of finite values, one for each move")
+    some = (..., slice(1), slice(100))
+    alone = function(DEFAULT_WORLD, map_state(lambda tensor: tensor[some], state), action[some])
+    if alone.shape != values[some].shape or not torch.allclose(alone.double(), values[some].double()):
+        raise UserError(f"reward {name!r} is random or mixes the moves of a batch; allowed: a function of one move")
+    return TaskReward(name, function, values_digest(values.double()))
+
+
+def _sample_moves() -> tuple[State, Tensor]:
+    """Whole episodes in float64 of three players: one seeks the goal, one the basin, and one runs straight on."""
+    world = DEFAULT_WORLD
+    state = map_state(lambda tensor: torch.stack([tensor.double()] * 3, -2), world.reset(SLATE[:16]))
+    heading = world.oracle_action(state)
+    states = []
+    actions = []
+    for _ in range(world.horizon):
+        chosen = [world.oracle_action(state)[:, 0], world.proxy_action(state)[:, 1], heading[:, 2] / 2]
+        state, applied = world.step(state, torch.stack(chosen, 1))
+        states.append(state)
+        actions.append(applied)
+    return map_state(lambda *steps: torch.cat(steps, -1), *states), torch.cat(actions, -1)
