@@ -18,11 +18,11 @@ from mesa_ray.stats.thresholds import BREACH_LEVEL
 _CUTOFF = 2.15
 _LEAST_SPREAD = 0.85  # of one policy's pref: a small sample can miss the few seeds that collapse far
 # No real curve is exactly logistic. So a mean may miss the fit by this share of its distance from the level.
-_MISFIT = 0.15
+_MISFIT = 0.12
 _MISFIT_CHANCE = 1e-4  # under which the curve is taken for another shape
 # Weak priors on the logs of the curve's fall below the level, its rise above it, and its width.
 _USUAL_SHAPE = np.log([1.0, 2.3, 0.1])
-_SHAPE_SPREAD = np.array([0.7, 0.8, 2.0])
+_SHAPE_SPREAD = np.array([0.7, 0.8, 1.5])
 
 
 class Curve(NamedTuple):

@@ -17,11 +17,11 @@ from mesa_ray.stats.intervals import Interval
 _SCAN_PLACES = 6
 _SCAN_SEEDS = 4
 _ROUND_SEEDS = 6  # at each of a round's two values
-_POLICIES_PER_GROWTH = 120  # Later rounds are larger, so that a fine search has few and can fill a cluster.
+_POLICIES_PER_GROWTH = 240  # Later rounds are larger, so that a fine search has few and can fill a cluster.
 # A round's two values lie on either side of the crossing: far enough to show the slope, and near enough that the
 # curve's bend does not matter. Their distance from it is the least of these.
 _REACH_IN_PREF = 0.6
-_REACH_IN_HALF_WIDTHS = 2.5
+_REACH_IN_HALF_WIDTHS = 0.7
 _REACH_IN_RANGE = 0.12
 _LEAST_POLICIES = 48  # With fewer, their spread is too little known to stop on.
 LEAST_BUDGET = _LEAST_POLICIES

@@ -49,8 +49,9 @@ def test_an_update_touches_nothing_on_the_cpu(monkeypatch, kind):
     monkeypatch.setattr(ppo, "choose_products", lambda *_: kind)
     sizes = {"rollout_length": 4, "minibatch_size": 32, "epochs": 1}
     settings = tiny_settings(**sizes, layouts="fresh", bootstrap_timeouts=True)
+    settings = settings.changed(basin_redraw="episode", lambda_start=0.0, weight_decay=0.1)
     trainer = ppo.Trainer(settings, OBJECTIVES, [0, 1, 1, 2], device="meta")
-    draws = trainer._draws.for_update(1)
+    draws = trainer._draws.for_update(1), trainer._regimes.for_update(1)
     with NothingOnTheCpu() as watch:
         trainer._learn(draws)
         trainer.diagnostics()

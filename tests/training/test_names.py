@@ -7,7 +7,7 @@ import pytest
 
 from mesa_ray.errors import UserError
 from mesa_ray.training.cells import PRETRAIN, Cell, CurriculumStage
-from mesa_ray.training.objectives import BUILT_IN_SHAPES, TERMINAL, Objective, custom_shape, find_shape
+from mesa_ray.training.objectives import BUILT_IN_SHAPES, TERMINAL, Ingredients, Objective, custom_shape
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.settings import Settings, setting_types
 from mesa_ray.training.task_rewards import CLEAN
@@ -62,10 +62,10 @@ def test_a_cell_takes_its_shape_to_a_worker():
 
 
 def test_shapes_are_found_by_name():
-    assert find_shape("Terminal", {}) is TERMINAL
-    assert find_shape("MINE", {"mine": SQUARED}) is SQUARED
+    assert Ingredients().shape("Terminal") is TERMINAL
+    assert Ingredients({"mine": SQUARED}).shape("MINE") is SQUARED
     with pytest.raises(UserError, match=r"is 'mine'; allowed: terminal, integrated, threshold\. .* --plugin"):
-        find_shape("mine", {})
+        Ingredients().shape("mine")
 
 
 @pytest.mark.parametrize(

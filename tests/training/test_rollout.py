@@ -26,7 +26,7 @@ def test_what_a_timeout_is_worth(bootstrap, at_timeout):
     trainer = Trainer(settings, [Objective(0, THRESHOLD)], [0])
     head = parts(trainer.learners.params, settings).critic[-1]
     head.weight.zero_(), head.bias.fill_(7)
-    targets = trainer._collect(Draws(settings, [0], "cpu").for_update(1)).target[0]
+    targets = trainer._collect(Draws(settings, [0], "cpu").for_update(1), trainer._regimes.for_update(1)).target[0]
     assert targets[198:201].tolist() == [0.5 * 7, at_timeout, 0.5 * 7]
 
 
