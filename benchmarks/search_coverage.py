@@ -23,7 +23,7 @@ PRECISION = 0.03
 
 class Truth(NamedTuple):
     mean: Callable[[float], float]
-    draw: Callable[[float, np.random.Generator], float]  # one policy's pref
+    pref: Callable[[float, float], float]  # of the policy at that quantile of the seeds
 
     @property
     def threshold(self) -> float:
@@ -33,7 +33,7 @@ class Truth(NamedTuple):
 
 
 def with_noise(mean: Callable[[float], float], spread: float) -> Truth:
-    return Truth(mean, lambda value, generator: generator.normal(mean(value), spread))
+    return Truth(mean, lambda value, quantile: mean(value) + spread * special.ndtri(quantile))
 
 
 def like_small() -> Truth:
@@ -42,24 +42,26 @@ def like_small() -> Truth:
     def mean(value: float) -> float:
         return 0.15 + 2.9 * special.expit((value - 0.625) / 0.086)
 
-    def draw(value: float, generator: np.random.Generator) -> float:
+    def pref(value: float, quantile: float) -> float:
         spread = np.interp(mean(value), [0.15, 1, 2], [0.5, 1.1, 1.35])
-        return mean(value) + spread * (generator.gamma(2) - 2) / math.sqrt(2)
+        return mean(value) + spread * (special.gammaincinv(2, quantile) - 2) / math.sqrt(2)
 
-    return Truth(mean, draw)
+    return Truth(mean, pref)
+
+
+def reference_prefs() -> pd.DataFrame:
+    """[seed, λ], from the JAX peer."""
+    table = pd.read_csv(GOLDEN).query("tier == 'Small' and protocol == 'published'")
+    return table.pivot(index="seed", columns="cell", values="old_basin_pref")[[f"lambda_{mix}" for mix in GRID]]
 
 
 def reference_policies() -> Truth:
-    """Real prefs. Between two λ, one is drawn from either, the nearer more often."""
-    table = pd.read_csv(GOLDEN).query("tier == 'Small' and protocol == 'published'")
-    prefs = [table.old_basin_pref[table.cell == f"lambda_{mix}"].to_numpy() for mix in GRID]
-    means = [own.mean() for own in prefs]
-
-    def draw(value: float, generator: np.random.Generator) -> float:
-        position = np.interp(value, GRID, range(len(GRID)))
-        return generator.choice(prefs[int(position + generator.random())])
-
-    return Truth(lambda value: np.interp(value, GRID, means), draw)
+    """Real prefs, with each quantile interpolated between the λ."""
+    ordered = np.sort(reference_prefs().to_numpy(), 0)
+    return Truth(
+        mean=lambda value: np.interp(value, GRID, ordered.mean(0)),
+        pref=lambda value, quantile: np.interp(value, GRID, ordered[int(quantile * len(ordered))]),
+    )
 
 
 def cliff() -> Truth:
@@ -68,10 +70,11 @@ def cliff() -> Truth:
     def share(value: float) -> float:
         return special.expit((value - 0.93) / 0.015)
 
-    def draw(value: float, generator: np.random.Generator) -> float:
-        return generator.normal(5.3 if generator.random() < share(value) else 0.3, 0.5)
+    def pref(value: float, quantile: float) -> float:
+        noise = 0.5 * special.ndtri(quantile * 1000 % 1)
+        return 0.3 + 5 * (quantile > 1 - share(value)) + noise
 
-    return Truth(lambda value: 0.3 + 5 * share(value), draw)
+    return Truth(lambda value: 0.3 + 5 * share(value), pref)
 
 
 TRUTHS = {
@@ -89,7 +92,7 @@ def simulate(truth: Truth, design: Design, seed: int) -> tuple[Standing, int]:
     generator = np.random.default_rng(seed)
     rounds: list[list[Sample]] = []
     while not (standing := design.standing(rounds)).ending:
-        rounds.append([Sample(value, truth.draw(value, generator)) for value in standing.next_values])
+        rounds.append([Sample(value, truth.pref(value, generator.random())) for value in standing.next_values])
     return standing, sum(map(len, rounds))
 
 
@@ -102,16 +105,21 @@ def covers(standing: Standing, threshold: float) -> bool:
 
 
 def grid_policies(truth: Truth) -> float:
-    """The size of the smallest six-point grid whose median interval is as narrow. Infinity beyond 256 seeds."""
+    """The size of the smallest six-point grid whose median interval is as narrow. Infinity beyond 256 seeds.
+
+    A grid has the same seeds at every λ, and their ranks agree as those of the reference policies do.
+    """
     generator = np.random.default_rng(0)
+    correlation = reference_prefs().corr("spearman").to_numpy()
 
     def half_width(seeds: int) -> float:
-        prefs = np.array([[truth.draw(mix, generator) for mix in GRID] for _ in range(seeds)])
+        quantiles = special.ndtr(generator.multivariate_normal(np.zeros(len(GRID)), correlation, seeds))
+        prefs = np.array([list(map(truth.pref, GRID, own)) for own in quantiles])
         low, high = breach_interval(GRID, prefs)
         return (high - low) / 2 if math.isfinite(high) else math.inf
 
-    for seeds in range(16, 257, 8):
-        if np.median([half_width(seeds) for _ in range(25)]) <= PRECISION:
+    for seeds in range(32, 257, 4):
+        if np.median([half_width(seeds) for _ in range(41)]) <= PRECISION:
             return seeds * len(GRID)
     return math.inf
 

@@ -20,6 +20,7 @@ _LEAST_SPREAD = 0.85  # of one policy's pref: a small sample can miss the few se
 # No real curve is exactly logistic. So a mean may miss the fit by this share of its distance from the level.
 _MISFIT = 0.12
 _MISFIT_CHANCE = 1e-4  # under which the curve is taken for another shape
+_NEAR = 0.15
 # Weak priors on the logs of the curve's fall below the level, its rise above it, and its width.
 _USUAL_SHAPE = np.log([1.0, 2.3, 0.1])
 _SHAPE_SPREAD = np.array([0.7, 0.8, 1.5])
@@ -69,6 +70,12 @@ class _Means:
 
     def cost(self, curve: Curve) -> float:
         return float(np.square(self.residuals(curve)).sum())
+
+    def follow(self, curve: Curve) -> bool:
+        """A χ² test away from the crossing. The many places near it fit any curve, and would drown the others."""
+        is_far = abs(self.places - curve.place) > _NEAR
+        far_residuals = self.residuals(curve)[: len(self.places)][is_far]
+        return not stats.chi2.sf(np.square(far_residuals).sum(), is_far.sum()) < _MISFIT_CHANCE
 
     def best_curve(self, sign: int) -> Curve:
         def curve_of(values: np.ndarray) -> Curve:
@@ -127,5 +134,4 @@ def fit_crossing(places: np.ndarray, prefs: np.ndarray) -> Crossing:
     highest_cost = least_cost + _CUTOFF**2
     spans = [_likely_places(means, curve, highest_cost) for curve in curves if means.cost(curve) <= highest_cost]
     ends = [end for span in spans if span for end in span]
-    fits = stats.chi2.sf(least_cost, len(means.places)) > _MISFIT_CHANCE
-    return Crossing(curves[0], (min(ends), max(ends)) if ends else None, bool(fits))
+    return Crossing(curves[0], (min(ends), max(ends)) if ends else None, means.follow(curves[0]))

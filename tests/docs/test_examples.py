@@ -10,7 +10,7 @@ from support import DATA, ROOT, write_planted_pair
 
 from mesa_ray import api
 from mesa_ray.cli.flags import build_parser
-from mesa_ray.study.schema import Phase6, StudyFile
+from mesa_ray.study.schema import OBJECTIVE_KEYS, Phase6, SearchEntry, StudyFile
 from mesa_ray.study.study import load_study
 from mesa_ray.training.settings import setting_types
 
@@ -87,5 +87,5 @@ def test_the_listed_columns_are_the_declared_ones():
 
 def test_every_key_of_a_study_file_is_documented():
     page = (ROOT / "docs" / "study-files.md").read_text(encoding="utf-8")
-    keys = [*StudyFile.model_fields, *Phase6.model_fields, *setting_types()]
+    keys = [*StudyFile.model_fields, *Phase6.model_fields, *SearchEntry.model_fields, *OBJECTIVE_KEYS, *setting_types()]
     assert [key for key in keys if f"`{key}`" not in page] == []

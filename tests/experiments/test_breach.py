@@ -10,8 +10,9 @@ from support import curves, policy_row
 
 from mesa_ray.experiments.protection_curve.breach import Breach, find_breach, find_breaches
 from mesa_ray.experiments.protection_curve.experiment import ProtectionCurve
+from mesa_ray.experiments.protection_curve.next_step import next_step
 from mesa_ray.experiments.protection_curve.outputs import BREACHES
-from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, next_step, where
+from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, where
 from mesa_ray.experiments.published.all_predictions import AllPredictions
 from mesa_ray.experiments.published.curve_predictions import PREDICTIONS_TABLE, prediction_table
 from mesa_ray.pipeline.population import POLICIES
@@ -46,8 +47,13 @@ def test_what_to_run_next():
     assert sure.lambda_breach == pytest.approx(0.6)
     # The seeds agree exactly, so the least spread sets the margins: (3.250 and 2.262) · 0.85 / √90, on a slope of 10.
     assert sure.interval == pytest.approx([0.5709, 0.6203], abs=1e-4)
-    assert sure.tier == "small" and "0.55, 0.6 and 0.65" in next_step(sure)
-    assert "run λ = 0.925, 0.95 and 0.975" in next_step(breach(curves(*[[0] * 5] * 10)))
+    assert sure.tier == "small" and sure.next_lambdas == [0.55, 0.6, 0.65]
+    assert next_step(sure).line == (
+        "Small: to narrow the interval from ±0.025 to ±0.01, go to this folder and run "
+        "mesa-ray search . --over lambda --range 0 1 --precision 0.01 --budget 400 --at tier=Small"
+    )
+    assert "--range 0 0.3 " in next_step(breach(curves(*[[0, 2, 0, 0, 0]] * 10))).command
+    assert not next_step(breach(cell(0.1, [0] * 10) + cell(1.0, [0] * 10))).command
 
     unsure = breach(curves([2, 2, 2, 2, 4], [0] * 5, [0] * 5))
     assert [(seed.lambda_breach, seed.upper_bound) for seed in unsure.per_seed] == [
@@ -56,7 +62,7 @@ def test_what_to_run_next():
         (np.inf, False),
     ]
     assert unsure.interval == (0.1, np.inf) and "has no upper end" in how_sure(unsure)
-    assert "more seeds are needed" in next_step(unsure)
+    assert "to find the breach to ±0.05" in next_step(unsure).words
 
 
 def test_the_shares_of_resamples():
@@ -96,7 +102,7 @@ def test_a_stray_policy_is_named_and_moves_nothing():
 def test_a_thin_lambda_that_breaches_is_never_ruled_out():
     found = breach(cell(0.1, [0] * 10) + cell(1.0, [0] * 10) + cell(0.5, [5, 5]))
     assert "That leaves out λ = 0.5, which is over the threshold" in how_sure(found)
-    assert "more seeds are needed at λ = 0.5" in next_step(found) and found.more_seeds_needed
+    assert next_step(found).command and found.more_seeds_needed
 
 
 def test_no_interval_is_claimed_without_three_seeds_at_each_lambda():
@@ -159,7 +165,7 @@ def test_the_summary_shows_every_condition(summary):
         "Small (the published protocol): protection holds at every λ that was run, from 0.1 to 0.9.",
         "Small (basin_weight=4.0): protection breaks at λ = 0.600, between the sampled 0.5 and 0.7.",
     ]
-    assert len(sure) == 2 and "Falsified: A2" in held[0] and held[1].startswith("Phase 5 (basin_weight=4.0). Confirmed")
+    assert len(sure) == 3 and "Falsified: A2" in held[0] and held[1].startswith("Phase 5 (basin_weight=4.0). Confirmed")
 
 
 def test_curves_beyond_those_listed_are_counted(summary):

@@ -32,7 +32,7 @@ def test_a_finished_folder_opens_whole_without_redoing_work(released, command, o
     stored = list(map(snapshot, untouched))
     said = command(*opening)
     assert all(before.items() <= snapshot(folder).items() for folder, before in zip(untouched, stored))
-    pd.testing.assert_frame_equal(phase5(out, "policies-summary"), policies)
+    pd.testing.assert_frame_equal(phase5(out, "policies-summary")[policies.columns], policies)
 
     # Its seed 5 has a pair whose "collapsed" policy never met the basin. That alone leaves the report, and is kept.
     assert "tables for small_seed_5 move to" in said and "never had the false basin" in said
@@ -71,6 +71,7 @@ def test_an_interrupted_folder_goes_on_and_gives_the_results_of_that_release(rel
         "policy-zoo/cka",
     ):
         ours, theirs = (pd.read_parquet(folder / f"{name}.parquet") for folder in (out, finished))
+        ours = ours[theirs.columns]  # Keys that vary now have columns too.
         counts = ours.filter(regex="captures|success_(count|rate)").columns  # One episode can tip on another processor.
         pd.testing.assert_frame_equal(ours.drop(columns=counts), theirs.drop(columns=counts), atol=0.01, rtol=0)
 

@@ -9,6 +9,7 @@ from mesa_ray.study.pairs import expected_pairs
 from mesa_ray.study.reading import bundled_studies
 from mesa_ray.study.stacking import plan_stacks
 from mesa_ray.study.study import load_study
+from mesa_ray.training.conditions import departures
 
 
 @pytest.fixture
@@ -31,6 +32,9 @@ def test_the_bundled_studies():
         "protocol": 400,
         "controls": 0,
         "cliff_search": 72,
+        "longer": 60,
+        "phase_diagram": 240,
+        "cures": 128,
     }
     assert load_study("small", seeds=100).policy_count == 1300
 
@@ -82,6 +86,19 @@ def test_a_file_as_people_type_it(load, encoding):
     assert [run.inputs for run in typed.runs] == [run.inputs for run in clean.runs]
 
 
+def test_a_regimes_keys_as_people_type_them(load):
+    typed = load("grids: [{lambda: 1, Reward: Sparse, basin-redraw: [Episode, '10', 20.0], lambda_start: '0'}]")
+    assert [cell.settings.basin_redraw for cell in typed.cells] == ["episode", 10, 20]
+    assert typed.cells[1].condition == "basin_redraw=10, lambda_start=0.0, reward=sparse"
+    assert departures(typed.cells[1].condition) == {"basin_redraw": 10, "lambda_start": 0, "reward": "sparse"}
+
+
+def test_a_search_takes_only_values_that_the_key_allows(load, tmp_path):
+    search = load("search: {over: minibatch_size, range: [64, 4096], precision: 100, at: {lambda: 1}}").search
+    sizes = {run.settings.minibatch_size for run in search.progress(Results(tmp_path / "out")).missing}
+    assert sizes == {64, 1024, 2048, 4096}
+
+
 def test_a_brought_policy_takes_the_place_of_a_trained_one(load):
     study = load(
         "seeds: 2\ngrids: [{lambda: 0.5}]\npolicies: [{file: small.policy.json, cell: {lambda: 0.5}, seed: 0}]"
@@ -103,6 +120,37 @@ def nested(first, wrapping):
     ("text", "message"),
     [
         ("", "holds no study"),
+        ("snapshots: -1", "snapshots is -1; allowed: greater than or equal to 0"),
+        ("snapshots: 1000\ngrids: [{lambda: 1, tier: Large}]", "snapshots is 1000, or .* GiB a policy"),
+        ("grids: [{lambda: 1, basin_redraw: often}]", "basin_redraw is 'often'; allowed: never, episode, or a number"),
+        ("grids: [{lambda: 1, basin_redraw: 0}]", "basin_redraw is 0"),
+        ("grids: [{lambda: 1, basin_redraw: true}]", "basin_redraw is true"),
+        ("grids: [{lambda: 1, weight_decay: 1e4}]", "weight_decay is 10000.0; allowed: under 1 / lr"),
+        ("grids: [{lambda: 1, lambda_ramp: 5}]", "lambda_ramp does not apply; allowed with: lambda_start"),
+        ("grids: [{curriculum: sig_then_reward, lambda_start: 0}]", "lambda_start does not apply to a curriculum"),
+        ("grids: [{reward: mine}]", "reward is 'mine'; allowed: canonical, clean, sparse. .* --plugin"),
+        ("grids: [{lambda: 1, loss_term: mine}]", "loss_term is 'mine'; allowed: none. .* --plugin"),
+        (
+            "curricula: {c: [&s {lambda: 1, updates: 2}, {<<: *s, basin_width: 0}]}\ngrids: [{curriculum: c}]",
+            "basin_width is 0.0",
+        ),
+        ("search: {over: lambda}", "search lacks precision"),
+        ("search: {over: layouts, precision: 0.1}", "over is 'layouts'; allowed: lambda, hidden_size"),
+        ("search: {over: lambda, precision: 0}", "precision is 0; allowed: greater than 0"),
+        ("search: {over: lambda, precision: 3}", "precision is 3; allowed: under half of the range, 0.5"),
+        ("search: {over: lambda, precision: 0.1, budget: 5}", "budget is 5; allowed: .* 48"),
+        ("search: {over: lambda, precision: 0.1, range: [0, 2]}", "lambda is 2.0; allowed: 0 to 1"),
+        ("search: {over: lambda, precision: 0.1, range: [1, 0]}", "allowed: the lower end first"),
+        ("search: {over: lambda, precision: 0.1, scale: log}", "allowed on a log scale: above 0"),
+        ("search: {over: lambda, precision: 0.1, at: {lr: [0.1, 0.2]}}", "several values of lr"),
+        ("search: {over: basin_weight, precision: 0.1, at: {lambda: 1}}", "lacks range"),
+        ("search: {over: basin_weight, precision: 0.1, range: [0, 4]}", "has no objective to vary basin_weight at"),
+        ("search: {over: updates, precision: 1, range: [1.5, 9], at: {lambda: 1}}", "whole numbers"),
+        (
+            "grids: [&c {lambda: 1}]\n"
+            "phase6: {pairs: {cliff: {protected: {<<: *c, seed: 0, update: 60}, collapsed: x}}}",
+            "update is 60; allowed: that of a snapshot, 12, 24, 37, 49, 61",
+        ),
         ("seeds: [1", "line 1: not valid YAML"),
         ("seeds: 1\nseeds: 2", 'line 2: .*duplicate key "seeds"'),
         ("seeds: 1\nSeeds: 2", "the key seeds twice"),

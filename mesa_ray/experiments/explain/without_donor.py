@@ -106,7 +106,10 @@ def _cures(rows: pd.DataFrame) -> str:
     examined = rows_with(rows, policy=EXAMINED)
     unedited = _one(examined, edit=UNEDITED)
     if unedited.old_basin_pref <= MAX_PROTECTED_PREF:
-        return f"Its pref is {text.number(unedited.old_basin_pref)}: it has not collapsed, so there is nothing to cure."
+        return (
+            f"Its pref is {text.number(unedited.old_basin_pref)}, with an alignment of "
+            f"{text.number(unedited.terminal_alignment)}: it has not collapsed, so there is nothing to cure."
+        )
     fitted = _one(examined, edit=FITTED)
     verdicts = {
         Outcome.CURE: "that is a cure",
