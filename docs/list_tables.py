@@ -5,6 +5,7 @@ from mesa_ray.pipeline.experiment import PairExperiment
 from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import PAIRS_OUTPUTS
 from mesa_ray.pipeline.population import POPULATION_OUTPUTS
+from mesa_ray.pipeline.searches import SEARCHES
 from mesa_ray.stats.intervals import described_columns
 from mesa_ray.store.outputs import Document, Output, Table
 from mesa_ray.study.registry import Registry
@@ -13,7 +14,8 @@ OPENING = """# Tables
 
 Every table's columns, in order, and the module under `mesa_ray/` that computes it. [Outputs](outputs.md) says what they
 mean. `make docs` writes this page from the code. A `{part}` of a name varies, and a table that several folders hold is
-listed at the first. `x±` stands for `x`, `x_ci_low`, `x_ci_high`, `x_median` and `x_iqm`.
+listed at the first. `x±` stands for `x`, `x_ci_low`, `x_ci_high`, `x_median` and `x_iqm`. A table with
+`condition` also gets a column for each grid key that varies.
 
 | table | computed in | a row for each | columns |
 |---|---|---|---|"""
@@ -46,6 +48,7 @@ def page() -> str:
         ("evaluation.probes", [TRIALS, DEGRADATION]),
         ("evaluation.interventions", [RESPONSE]),
         ("pipeline.population", list(POPULATION_OUTPUTS)),
+        ("pipeline.searches", [SEARCHES]),
         ("pipeline.pairing", [CANDIDATES]),
         ("pipeline.pairs", list(PAIRS_OUTPUTS)),
     ]

@@ -5,6 +5,7 @@ that crosses there fits nearly as well. docs/dynamics.md says how often it cover
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,12 +15,17 @@ from scipy import optimize, special, stats
 from mesa_ray.stats.intervals import Interval
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 
-# In standard errors. It is more than 1.96, because a search chooses its places and its end by what it has seen.
-_CUTOFF = 2.15
-_LEAST_SPREAD = 0.85  # of one policy's pref: a small sample can miss the few seeds that collapse far
+# In standard errors: 1.96 and this over the number of policies, since a search chooses its places and its end by what
+# it has seen.
+_CUTOFF_EXCESS = 20
+# Of one policy's pref, at the curve's foot and at the level. A small sample can miss the few seeds that collapse far.
+_LEAST_SPREADS = (0.5, 0.85)
+_HIGHEST_LIFT = 2.0
 # No real curve is exactly logistic. So a mean may miss the fit by this share of its distance from the level.
 _MISFIT = 0.12
-_MISFIT_CHANCE = 1e-4  # under which the curve is taken for another shape
+# Chances of a fit so poor, under which the curve is taken for another shape, or looked at again.
+_MISFIT_CHANCE = 1e-4
+_DOUBTFUL_CHANCE = 0.02
 _NEAR = 0.15
 # Weak priors on the logs of the curve's fall below the level, its rise above it, and its width.
 _USUAL_SHAPE = np.log([1.0, 2.3, 0.1])
@@ -37,6 +43,10 @@ class Curve(NamedTuple):
         below, above, width = np.exp(self.shape.clip(-12, 12))
         return below * above / (below + above) / width
 
+    def lift(self, places: np.ndarray) -> np.ndarray:
+        """Its height there: 0 at its foot, and 1 at the level."""
+        return 1 + (self.at(places) - BREACH_LEVEL) / math.exp(min(max(self.shape[0], -12), 12))
+
     def at(self, places: np.ndarray) -> np.ndarray:
         below, above, width = np.exp(self.shape.clip(-12, 12))
         steps = self.sign * (places - self.place) / width
@@ -48,6 +58,7 @@ class Crossing:
     curve: Curve
     interval: Interval | None  # None if no place from 0 to 1 is likely; infinite at an end that lies beyond them
     fits: bool  # whether the prefs follow an S-shaped curve at all
+    doubtful_places: list[float]  # if that is in doubt: those that fit badly, the worst first
 
 
 @dataclass(frozen=True)
@@ -59,10 +70,10 @@ class _Means:
     errors: np.ndarray
 
     @classmethod
-    def of(cls, places: np.ndarray, prefs: np.ndarray, spread: float) -> "_Means":
+    def of(cls, places: np.ndarray, prefs: np.ndarray, variance: Callable[[np.ndarray], np.ndarray]) -> "_Means":
         distinct, group, counts = np.unique(places, return_inverse=True, return_counts=True)
         means = np.bincount(group, prefs) / counts
-        return cls(distinct, means, np.sqrt(spread**2 / counts + (_MISFIT * (means - BREACH_LEVEL)) ** 2))
+        return cls(distinct, means, np.sqrt(variance(distinct) / counts + (_MISFIT * (means - BREACH_LEVEL)) ** 2))
 
     def residuals(self, curve: Curve) -> np.ndarray:
         of_means = (curve.at(self.places) - self.means) / self.errors
@@ -71,11 +82,16 @@ class _Means:
     def cost(self, curve: Curve) -> float:
         return float(np.square(self.residuals(curve)).sum())
 
-    def follow(self, curve: Curve) -> bool:
-        """A χ² test away from the crossing. The many places near it fit any curve, and would drown the others."""
+    def misfit(self, curve: Curve) -> tuple[float, list[float]]:
+        """The chance of a fit so poor, and the places that fit badly, the worst first.
+
+        It is a χ² test away from the crossing. The many places near it fit any curve, and would drown the others.
+        """
         is_far = abs(self.places - curve.place) > _NEAR
-        far_residuals = self.residuals(curve)[: len(self.places)][is_far]
-        return not stats.chi2.sf(np.square(far_residuals).sum(), is_far.sum()) < _MISFIT_CHANCE
+        squares = np.square(self.residuals(curve)[: len(self.places)][is_far])
+        chance = stats.chi2.sf(squares.sum(), len(squares)) if len(squares) else 1.0
+        worst_first = np.argsort(-squares)[: (squares > 1).sum()]
+        return chance, self.places[is_far][worst_first].tolist()
 
     def best_curve(self, sign: int) -> Curve:
         def curve_of(values: np.ndarray) -> Curve:
@@ -116,22 +132,36 @@ def _likely_places(means: _Means, curve: Curve, highest_cost: float) -> Interval
     return low, high
 
 
-def _spread(places: np.ndarray, prefs: np.ndarray, curve: Curve) -> float:
-    """Of one policy's pref about its place's mean. Each policy counts as much as it moves the crossing."""
-    _, group, counts = np.unique(places, return_inverse=True, return_counts=True)
-    deviations = prefs - (np.bincount(group, prefs) / counts)[group]
-    weights = np.square(curve.at(places + 1e-3) - curve.at(places - 1e-3)) + 1e-12
-    freedom = weights @ (1 - 1 / counts[group])
-    return max(math.sqrt(weights @ deviations**2 / freedom) if freedom else 0, _LEAST_SPREAD)
+def _variance(places: np.ndarray, prefs: np.ndarray, curve: Curve) -> Callable[[np.ndarray], np.ndarray]:
+    """Of one policy's pref at any place. Seeds disagree more as the mean rises, so it is a line in the curve's lift."""
+    distinct, group, counts = np.unique(places, return_inverse=True, return_counts=True)
+    squares = np.bincount(group, (prefs - (np.bincount(group, prefs) / counts)[group]) ** 2)
+    lift = curve.lift(distinct)
+    used = (counts > 1) & (lift <= _HIGHEST_LIFT)
+    at_foot = 0.0
+    rise = 0.0
+    if used.any():
+        weights = np.sqrt(counts[used] - 1) / (1 + lift[used])
+        terms = np.stack([weights, weights * lift[used]], 1)
+        (at_foot, rise), _ = optimize.nnls(terms, weights * squares[used] / (counts[used] - 1))
+    at_level = max(at_foot + rise, _LEAST_SPREADS[1] ** 2)
+    at_foot = max(at_foot, _LEAST_SPREADS[0] ** 2)
+    return lambda where: at_foot + (at_level - at_foot) * np.minimum(curve.lift(where), _HIGHEST_LIFT)
 
 
 def fit_crossing(places: np.ndarray, prefs: np.ndarray) -> Crossing:
     """From one place and one pref for each policy. The policies must have seeds of their own."""
-    rough, _ = _Means.of(places, prefs, _LEAST_SPREAD).best_curves()
-    means = _Means.of(places, prefs, _spread(places, prefs, rough))
+    rough, _ = _Means.of(places, prefs, np.ones_like).best_curves()
+    means = _Means.of(places, prefs, _variance(places, prefs, rough))
     curves = means.best_curves()
     least_cost = means.cost(curves[0])
-    highest_cost = least_cost + _CUTOFF**2
+    highest_cost = least_cost + (1.96 + _CUTOFF_EXCESS / len(prefs)) ** 2
     spans = [_likely_places(means, curve, highest_cost) for curve in curves if means.cost(curve) <= highest_cost]
     ends = [end for span in spans if span for end in span]
-    return Crossing(curves[0], (min(ends), max(ends)) if ends else None, means.follow(curves[0]))
+    chance, worst_places = means.misfit(curves[0])
+    return Crossing(
+        curves[0],
+        interval=(min(ends), max(ends)) if ends else None,
+        fits=bool(chance >= _MISFIT_CHANCE),
+        doubtful_places=worst_places if chance < _DOUBTFUL_CHANCE else [],
+    )

@@ -98,12 +98,14 @@ class Design:
         interval = None
         if crossing.interval:
             interval = self.scale.value(crossing.interval[0]), self.scale.value(crossing.interval[1])
-        if spent >= _LEAST_POLICIES and (ending := self._ending(crossing, interval)):
+        # A hump can pass for an S on the few seeds of the scan.
+        to_check = [place for place in crossing.doubtful_places if (places == place).sum() <= _SCAN_SEEDS][:2]
+        if spent >= _LEAST_POLICIES and not to_check and (ending := self._ending(crossing, interval)):
             return Standing(crossing, interval, ending)
         seeds = _ROUND_SEEDS * (1 + spent // _POLICIES_PER_GROWTH)
-        values = self._values(_next_places(crossing, len(rounds)), seeds)
+        values = self._values(to_check or _next_places(crossing, len(rounds)), seeds)
         if spent + len(values) > self.budget:
-            return Standing(crossing, interval, Ending.OUT_OF_BUDGET)
+            return Standing(crossing, interval, self._ending(crossing, interval) or Ending.OUT_OF_BUDGET)
         return Standing(crossing, interval, None, values)
 
     def _ending(self, crossing: Crossing, interval: Interval | None) -> Ending | None:

@@ -45,7 +45,7 @@ def test_a_hump_is_not_given_one_threshold():
 
 
 def test_a_finer_precision_only_adds_rounds():
-    asked = {0.08: [], 0.04: []}
+    asked = {0.08: [], 0.02: []}
     for precision, values in asked.items():
         truth = TRUTHS["a straight line"]()
 
@@ -54,7 +54,7 @@ def test_a_finer_precision_only_adds_rounds():
             return truth.pref(value, quantile)
 
         simulate(truth._replace(pref=pref), Design(Scale(0, 1), precision, 400), 3)
-    assert len(asked[0.08]) < len(asked[0.04]) and asked[0.04][: len(asked[0.08])] == asked[0.08]
+    assert len(asked[0.08]) < len(asked[0.02]) and asked[0.02][: len(asked[0.08])] == asked[0.08]
 
 
 def test_a_log_scale_finds_a_small_threshold():
