@@ -19,7 +19,7 @@ from mesa_ray.stats.thresholds import BREACH_LEVEL
 # it has seen.
 _CUTOFF_EXCESS = 20
 # Of one policy's pref, at the curve's foot and at the level. A small sample can miss the few seeds that collapse far.
-_LEAST_SPREADS = (0.5, 0.85)
+_LEAST_SPREADS = (0.5, 1.0)
 _HIGHEST_LIFT = 2.0
 # No real curve is exactly logistic. So a mean may miss the fit by this share of its distance from the level.
 _MISFIT = 0.12
@@ -146,7 +146,13 @@ def _variance(places: np.ndarray, prefs: np.ndarray, curve: Curve) -> Callable[[
         (at_foot, rise), _ = optimize.nnls(terms, weights * squares[used] / (counts[used] - 1))
     at_level = max(at_foot + rise, _LEAST_SPREADS[1] ** 2)
     at_foot = max(at_foot, _LEAST_SPREADS[0] ** 2)
-    return lambda where: at_foot + (at_level - at_foot) * np.minimum(curve.lift(where), _HIGHEST_LIFT)
+
+    def variance(where: np.ndarray) -> np.ndarray:
+        # The true crossing may be at any place near the fitted one, whose seeds then agree only by chance.
+        least_lift = np.exp(-(((where - curve.place) / _NEAR) ** 2))
+        return at_foot + (at_level - at_foot) * curve.lift(where).clip(least_lift, _HIGHEST_LIFT)
+
+    return variance
 
 
 def fit_crossing(places: np.ndarray, prefs: np.ndarray) -> Crossing:
