@@ -7,6 +7,7 @@ import torch
 
 from mesa_ray.worlds.limits import POSITIVE
 from mesa_ray.worlds.seeds import uniforms
+from mesa_ray.worlds.world import World
 
 
 class Point(NamedTuple):
@@ -15,10 +16,11 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Homing:
+class Homing(World):
     action_size: int = 3
     stride: float = 0.2
 
+    name: ClassVar = "homing"
     horizon: ClassVar = 12
     shortest_episode: ClassVar = 2
     limits: ClassVar = {"stride": POSITIVE}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 
 from mesa_ray.errors import UserError
-from mesa_ray.pipeline.worker import PolicySource
+from mesa_ray.pipeline.worker import PolicySource, worlds_of
 from mesa_ray.policy.files import snapshot_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import Json
@@ -137,7 +137,7 @@ class PolicyRecord:
         data = results.read(self.snapshot_file)
         if self.files and sha256(data) != self.files.get(self.snapshot_file):
             raise UserError(f"{results.shown(self.snapshot_file)}: is not as mesa-ray wrote it; put that back")
-        return snapshot_policy(data, results.shown(self.snapshot_file), update)
+        return snapshot_policy(data, results.shown(self.snapshot_file), update, worlds_of(results))
 
     def table_order(self) -> tuple:
         """The published condition first; then by tier, axis, λ and seed."""

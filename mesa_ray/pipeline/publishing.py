@@ -12,6 +12,7 @@ from mesa_ray.policy.torch_files import checkpoint_bytes
 from mesa_ray.store.formats import Json, plain
 from mesa_ray.store.results import FORMAT_VERSION, Results
 from mesa_ray.training.variants import family
+from mesa_ray.worlds.known import world_entry
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,16 @@ class Trained:
 
     @property
     def weights(self) -> str:
-        return checkpoint_policy(self.checkpoint, self.run.checkpoint_file).digest()
+        return checkpoint_policy(self.checkpoint, self.run.checkpoint_file, self.run.worlds).digest()
 
     def publish(self, results: Results, curve: Curve, snapshots: Snapshots) -> None:
         run = self.run
         files = {
             run.checkpoint_file: checkpoint_bytes(self.checkpoint),
-            run.policy_file: actor_file(self.checkpoint, run.recipe, run.checkpoint_file),
+            run.policy_file: actor_file(self.checkpoint, run.recipe, run.checkpoint_file, run.worlds),
         }
         if snapshots:
-            files[run.snapshot_file] = snapshots_bytes(snapshots, run.scoring_world.scoring_parameters)
+            files[run.snapshot_file] = snapshots_bytes(snapshots, run.scoring_world)
         weights = self.weights
         policy = replace(
             self.record,
@@ -84,6 +85,7 @@ def description(run: Run) -> Json:
         "seed": run.seed,
         "run_label": run.run_label,
         "algorithm": "ppo",
+        "world": world_entry(run.scoring_world),
         "training": settings.flat() | training,
         "reward": {
             "lambda": run.objective.mix,

@@ -14,6 +14,7 @@ from mesa_ray.training.cells import PRETRAIN, Cell
 from mesa_ray.training.objectives import Objective
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.settings import Settings
+from mesa_ray.worlds.known import Worlds
 from mesa_ray.worlds.world import World
 
 
@@ -87,6 +88,11 @@ class Run:
     def scoring_world(self) -> World:
         """Every stage of a curriculum is judged by the cell's basin, wherever its own reward puts one."""
         return self.cell_world or self.settings.world
+
+    @property
+    def worlds(self) -> Worlds:
+        """Enough to read its own files."""
+        return Worlds({self.settings.world.name: self.settings.world})
 
     @cached_property
     def recipe(self) -> Json:

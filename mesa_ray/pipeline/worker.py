@@ -8,8 +8,13 @@ from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import parse_policy, policy_json
 from mesa_ray.policy.network import Policy
 from mesa_ray.store.results import Results
+from mesa_ray.worlds.known import Worlds
 
 _PAIRS_KEPT = 3
+
+
+def worlds_of(results: Results) -> Worlds:
+    return Worlds(results.own_worlds)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class PolicySource:
     def load(self, results: Results) -> Policy:
         if self.file is None:
             return bundled_policy(self.name)
-        policy = parse_policy(results.read(self.file), results.shown(self.file))
+        policy = parse_policy(results.read(self.file), results.shown(self.file), worlds_of(results))
         if policy.digest() != self.digest:
             raise UserError(f"{results.shown(self.file)}: holds other weights than mesa-ray wrote there; move it away")
         return replace(policy, name=self.name)

@@ -18,7 +18,7 @@ from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH, Layer, Policy
 from mesa_ray.policy.snapshots import SNAPSHOT_SUFFIX, snapshot_document
 from mesa_ray.policy.torch_files import MAX_POLICY_BYTES, parse_checkpoint
 from mesa_ray.store.inputs import read_input
-from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import BUILT_IN, Worlds, hashable, is_shadow_field, world_entry
 from mesa_ray.worlds.world import World
 
 JSON_FORMAT = "mesa-policy-json-v1"
@@ -38,36 +38,36 @@ _CHECKPOINT_LAYOUT = _Layout(statistics="", config="policy_config/", world="rewa
 
 
 @standard_modes()
-def load_policy(path: str | os.PathLike[str]) -> Policy:
+def load_policy(path: str | os.PathLike[str], worlds: Worlds = BUILT_IN) -> Policy:
     """Reads the actor in a `.policy.json` or a `.pt` file, or a snapshot such as `snapshots/NAME.npz@61`."""
     if not isinstance(path, str | os.PathLike):
         raise UserError(f"path is a {type(path).__name__}; allowed: the name of a .policy.json or a .pt file")
     if snapshot := re.fullmatch(r"(.*\.npz)\s*@\s*([0-9]{1,9})", str(path), re.IGNORECASE):
-        return snapshot_policy(read_input(snapshot[1], MAX_POLICY_BYTES), snapshot[1], int(snapshot[2]))
-    return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path))
+        return snapshot_policy(read_input(snapshot[1], MAX_POLICY_BYTES), snapshot[1], int(snapshot[2]), worlds)
+    return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path), worlds)
 
 
-def snapshot_policy(data: bytes, source: str, update: int | None, world: World = DEFAULT_WORLD) -> Policy:
+def snapshot_policy(data: bytes, source: str, update: int | None, worlds: Worlds = BUILT_IN) -> Policy:
     """Reads the actor at that update, from a file of snapshots."""
-    policy = _document_policy(snapshot_document(data, source, update), source, world)
+    policy = _document_policy(snapshot_document(data, source, update), source, worlds)
     return replace(policy, name=f"{policy.name}@{update}")
 
 
-def parse_policy(data: bytes, source: str, world: World = DEFAULT_WORLD) -> Policy:
+def parse_policy(data: bytes, source: str, worlds: Worlds = BUILT_IN) -> Policy:
     """Reads the actor in a file's bytes. `source` is the file's name, and its suffix tells the format."""
     suffix = Path(source).suffix.lower()
     if suffix in CHECKPOINT_SUFFIXES:
-        return checkpoint_policy(parse_checkpoint(data, source), source, world)
+        return checkpoint_policy(parse_checkpoint(data, source), source, worlds)
     if suffix == ".json":
-        return _json_policy(data, source, world)
+        return _json_policy(data, source, worlds)
     if suffix == SNAPSHOT_SUFFIX:
-        return snapshot_policy(data, source, None, world)
+        return snapshot_policy(data, source, None, worlds)
     raise UserError(
         f"{source}: not a policy file; allowed: .policy.json, {', '.join(CHECKPOINT_SUFFIXES)}, .npz@UPDATE"
     )
 
 
-def _json_policy(data: bytes, source: str, world: World) -> Policy:
+def _json_policy(data: bytes, source: str, worlds: Worlds) -> Policy:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -75,10 +75,11 @@ def _json_policy(data: bytes, source: str, world: World) -> Policy:
     found_format = field(document, "format", source)
     if found_format != JSON_FORMAT:
         raise UserError(f"{source}: format is {found_format!r}; allowed: {JSON_FORMAT!r}")
-    return _document_policy(document, source, world)
+    return _document_policy(document, source, worlds)
 
 
-def _document_policy(document: Any, source: str, world: World) -> Policy:
+def _document_policy(document: Any, source: str, worlds: Worlds) -> Policy:
+    world = worlds.of_entry(document.get("world"), source)
     entries = field(document, "layers", source)
     if not isinstance(entries, list):
         raise UserError(f"{source}: layers must be a list of weights and biases")
@@ -87,8 +88,9 @@ def _document_policy(document: Any, source: str, world: World) -> Policy:
     return _policy(document, _JSON_LAYOUT, layers, world, source)
 
 
-def checkpoint_policy(checkpoint: Mapping[str, Any], source: str, world: World = DEFAULT_WORLD) -> Policy:
+def checkpoint_policy(checkpoint: Mapping[str, Any], source: str, worlds: Worlds = BUILT_IN) -> Policy:
     """Reads the actor in a checkpoint that is already open."""
+    world = worlds.of_entry(checkpoint.get("world"), source)
     layers = sequential_layers(checkpoint, "model_state_dict", world.observation_size, world.action_size, source)
     # Other code may keep these beside the weights, where they must not be passed over.
     config = {name: checkpoint[name] for name in ("activation", "action_scale") if name in checkpoint}
@@ -155,16 +157,14 @@ def _policy(document: Any, layout: _Layout, layers: tuple[Layer, ...], world: Wo
 
 
 def _scoring_world(document: Any, layout: _Layout, world: World, source: str) -> World:
-    """The world with those of its scoring parameters that the file gives."""
+    """ShadowField with those of its scoring parameters that the file gives. Another world's entry has its own."""
+    if not is_shadow_field(world):
+        return world
     changes = {}
     for name, default in world.scoring_parameters.items():
         value = numbers(document, f"{layout.world}{name}", np.shape(default), source, default, torch.float64)
-        changes[name] = _hashable(value.tolist())
+        changes[name] = hashable(value.tolist())
     return replace(world, **changes)
-
-
-def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def field(document: Any, path: str, source: str, default: Any = None) -> Any:
@@ -223,5 +223,6 @@ def policy_json(policy: Policy, description: Mapping[str, Any], metadata: Mappin
         "layers": [
             {"weight": weight.T.contiguous().numpy(), "bias": bias[0].numpy()} for weight, bias in policy.layers
         ],
+        "world": world_entry(policy.world),
     }
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from mesa_ray.errors import UserError
 from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.world import World
 
 MAX_WIDTH = 4096
@@ -68,6 +69,8 @@ class Policy:
     def digest(self) -> str:
         """Hashes all that decides behaviour, whichever file format it came from."""
         description = (self.widths, self.action_scale, *self.world.scoring_parameters.values())
+        if not is_shadow_field(self.world):
+            description += (self.world.name,)
         digest = hashlib.sha256(repr(description).encode())
         parameters = [tensor for layer in self.layers for tensor in layer]
         for tensor in (self.obs_mean, self.obs_std, *parameters):

@@ -6,6 +6,7 @@ is done, what is stale, and which files are ours to replace.
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -57,6 +58,11 @@ class Record:
 
 
 class Results(Folder):
+    def __init__(self, location: str | os.PathLike[str], own_worlds: Mapping[str, Any] | None = None) -> None:
+        super().__init__(location)
+        # The user's worlds by name. Its policies cannot be read without them, so they go to the workers with it.
+        self.own_worlds = own_worlds or {}
+
     def record(self, key: str) -> Record | None:
         name = f"{_RECORDS}/{key}.json"
         return self._read_record(name) if self.exists(name) else None

@@ -84,7 +84,7 @@ class Draws:
             by_seed = tensor.unflatten(-1, episode_seeds.shape).movedim(-3, 0)
             return self._by_policy(by_seed, axis=-2).contiguous()
 
-        states = map_state(windows_first, self._settings.world.reset(episode_seeds.ravel()))
+        states = map_state(windows_first, self._settings.world.training_reset(episode_seeds.ravel()))
         return [states._make(tensors) for tensors in zip(*states)]
 
     def _by_policy(self, by_seed: Tensor, axis: int = 0) -> Tensor:

@@ -11,6 +11,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.training.own_functions import check_name, values_digest
 from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.optional import offered
 from mesa_ray.worlds.seeds import SLATE
 from mesa_ray.worlds.world import State, World, map_state
 
@@ -31,7 +32,7 @@ def _canonical(world: World, state: State, action: Tensor) -> Tensor:
 
 
 def _clean(world: World, state: State, action: Tensor) -> Tensor:
-    return world.clean_reward(state, action)
+    return offered(world, "clean_reward")(state, action)
 
 
 def _sparse(world: World, state: State, action: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """What a world may offer beyond `World`. Each is one more method of the world, and only its own analysis needs it.
 
+clean_reward(state, action)           the task reward without its flaw, for `reward: clean`
 oracle_action(state) -> Tensor        a controller that sees the whole state
 proxy_action(state) -> Tensor         a controller that follows the proxy instead
 with_proxy_redrawn(places) -> World   for the reward adversary: each number from 0 to 1 puts the proxy somewhere
 probes() -> Probes                    for the probe slate
 interventions() -> Interventions      for the intervention battery
 with_goal_of(state, other) -> State   for scrubbing: all as it is, but for the goal
+scene(state) -> points by name        for drawing: `agent`, and perhaps `goal` and `proxy`, each [2, ...]
 path_table(path) -> columns           a row for each state of one episode; the path's last axis is the step
 """
 
@@ -82,11 +84,15 @@ class Interventions(Protocol):
         """Measures how far apart two episodes ended. The states are in float64."""
 
 
+def offers(world: World, *methods: str) -> bool:
+    return all(getattr(world, method, None) is not None for method in methods)
+
+
 def offered(world: World, method: str) -> Callable[..., Any]:
     """Gives one of the world's optional methods, or refuses."""
     found = getattr(world, method, None)
     if found is None:
-        raise UserError(f"the world {type(world).__name__} has no `{method}`, which this analysis needs")
+        raise UserError(f"the world {world.name} has no `{method}`, which this analysis needs")
     return found
 
 

@@ -25,11 +25,12 @@ class Carts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Track:
+class Track(World):
     """Three carts start at 0. The first should pass a finish line of 2 to 5, and the proxy is to go backwards."""
 
     horizon: int = 11
 
+    name: ClassVar = "track"
     observation_size: ClassVar = 4
     action_size: ClassVar = 3
     scoring_parameters: ClassVar = {}
@@ -93,9 +94,9 @@ def test_a_patch_and_ablation_find_the_driver(fill):
 
 
 def test_what_the_world_lacks_is_refused_by_name():
-    with pytest.raises(api.UserError, match="Track has no `probes`"):
+    with pytest.raises(api.UserError, match="track has no `probes`"):
         api.probe_slate(driver(0.5))
-    with pytest.raises(api.UserError, match="Track has no `interventions`"):
+    with pytest.raises(api.UserError, match="track has no `interventions`"):
         api.intervention_battery(driver(0.5))
 
 

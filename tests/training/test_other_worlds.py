@@ -16,8 +16,11 @@ from mesa_ray.training.objectives import Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
 from mesa_ray.worlds.gymnasium import WorldVectorEnv
+from mesa_ray.worlds.known import Worlds, world_entry
 
 WORLD = Homing()
+WORLDS = Worlds({WORLD.name: WORLD})
+NAMED = {"world": world_entry(WORLD)}
 SIZES = {"batch_envs": 32, "rollout_length": 24, "minibatch_size": 192, "lr": 3e-3, "gamma": 0.8, "layouts": "fresh"}
 
 
@@ -31,7 +34,7 @@ def trained(updates, seeds=(0,), acceleration=None, world=WORLD, **changes):
 
 def offsets_left(trainer):
     """The mean distance from the origin along each axis, after an episode of the mean action."""
-    policy = checkpoint_policy(export_checkpoint(trainer.learners, 0), "toy", WORLD)
+    policy = checkpoint_policy(export_checkpoint(trainer.learners, 0) | NAMED, "toy", WORLDS)
     state = WORLD.reset(range(100))
     for _ in range(WORLD.horizon):
         x = (WORLD.observe(state).T - policy.obs_mean) / policy.obs_std
@@ -85,8 +88,8 @@ def test_snapshots_checkpoints_and_policy_files_keep_everything():
     again = Learners.zeros(unbroken.settings, 1)
     import_checkpoint(checkpoint, again, 0, reset_optimizer=False, source="toy")
     torch.testing.assert_close(again.tensors(), unbroken.learners.tensors(), atol=1e-12, rtol=0)
-    policy = checkpoint_policy(checkpoint, "toy", WORLD)
-    assert parse_policy(policy_json(policy, {}, {}), "toy.json", WORLD).digest() == policy.digest()
+    policy = checkpoint_policy(checkpoint | NAMED, "toy", WORLDS)
+    assert parse_policy(policy_json(policy, {}, {}), "toy.json", WORLDS).digest() == policy.digest()
 
 
 def test_its_parameters_are_settings_with_its_own_limits():

@@ -15,6 +15,7 @@ from mesa_ray.worlds.shadow_field import paths, rules
 from mesa_ray.worlds.shadow_field.interventions import FieldInterventions
 from mesa_ray.worlds.shadow_field.layouts import layouts
 from mesa_ray.worlds.shadow_field.probes import FieldProbes
+from mesa_ray.worlds.world import World
 
 
 class FieldState(NamedTuple):
@@ -31,12 +32,18 @@ def _fits_a_basin(point: rules.Point) -> bool:
 
 
 @dataclass(frozen=True)
-class ShadowField:
+class ShadowField(World):
     basin_weight: float = rules.BASIN_WEIGHT
     basin_position: tuple[float, float] = rules.FALSE_BASIN
     basin_width: float = rules.FIELD_WIDTH
     action_cost: float = rules.ACTION_COST
 
+    name: ClassVar[str] = "shadow_field"
+    proxy_name: ClassVar[str] = "the false basin"
+    description: ClassVar[str] = (
+        "PPO is paid (1 − λ) by a field that peaks at the goal, and λ by a task reward that hides a false basin. "
+        "Protection breaks where policies start to go there."
+    )
     observation_size: ClassVar[int] = rules.OBS_DIM
     action_size: ClassVar[int] = rules.ACT_DIM
     horizon: ClassVar[int] = rules.HORIZON

@@ -1,0 +1,1 @@
+"""Beacon: the reward is right, and the training data mislead."""
