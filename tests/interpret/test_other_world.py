@@ -15,6 +15,7 @@ from mesa_ray.evaluation.scores import slate_scores
 from mesa_ray.interpret.edits import NO_NEURON, Blend, FillNeurons, Patch, ReplayedDonor, Scale
 from mesa_ray.policy.network import Layer, PolicyStack
 from mesa_ray.worlds.shadow_field.world import ShadowField
+from mesa_ray.worlds.world import World
 
 DRIVER = 7  # the one neuron that moves anything
 
