@@ -1,6 +1,6 @@
 """Simulates whole searches on curves with a known threshold, and prints how often the interval covers it.
 
-python benchmarks/search_coverage.py --searches 400
+python benchmarks/search_coverage.py --searches 300
 """
 
 import argparse
@@ -19,6 +19,7 @@ from mesa_ray.stats.thresholds import BREACH_LEVEL, breach_interval
 GOLDEN = Path(__file__).parents[1] / "tests" / "data" / "golden" / "many-seeds.csv"
 GRID = np.array([0.1, 0.3, 0.5, 0.7, 0.9, 1.0])
 PRECISION = 0.03
+FIRST_SEED = 1000  # The search's constants were chosen on lower ones.
 
 
 class Truth(NamedTuple):
@@ -36,11 +37,8 @@ def with_noise(mean: Callable[[float], float], spread: float) -> Truth:
     return Truth(mean, lambda value, quantile: mean(value) + spread * special.ndtri(quantile))
 
 
-def like_small() -> Truth:
-    """At the breach it rises by 7 for each unit of λ, and seeds spread by 1.1, with a long tail upwards."""
-
-    def mean(value: float) -> float:
-        return 0.15 + 2.9 * special.expit((value - 0.625) / 0.086)
+def with_skew(mean: Callable[[float], float]) -> Truth:
+    """Seeds spread by 1.1 at the breach and less below it, with a long tail upwards."""
 
     def pref(value: float, quantile: float) -> float:
         spread = np.interp(mean(value), [0.15, 1, 2], [0.5, 1.1, 1.35])
@@ -78,10 +76,12 @@ def cliff() -> Truth:
 
 
 TRUTHS = {
-    "like Small": like_small,
+    # At its breach it rises by 7 for each unit of λ.
+    "like Small": lambda: with_skew(lambda value: 0.15 + 2.9 * special.expit((value - 0.625) / 0.086)),
     "reference policies": reference_policies,
     "a straight line": lambda: with_noise(lambda value: 1 + 7 * (value - 0.4), 1.1),
     "a cliff": cliff,
+    "a late, low step": lambda: with_skew(lambda value: 0.3 + 1.3 * special.expit((value - 0.93) / 0.03)),
     "falling": lambda: with_noise(lambda value: 0.2 + 3 * math.exp(-6 * value), 0.8),
     "no crossing": lambda: with_noise(lambda value: 0.3, 0.7),
 }
@@ -126,14 +126,13 @@ def grid_policies(truth: Truth) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=400)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--searches", type=int, default=300)
     arguments = parser.parse_args()
     design = Design(Scale(0, 1), PRECISION, budget=400)
     print("| curve | right | policies, mean | six-point grid |\n|---|---|---|---|")
     for number, (name, make) in enumerate(TRUTHS.items()):
         truth = make()
-        seeds = range(arguments.first_seed, arguments.first_seed + arguments.searches)
+        seeds = range(FIRST_SEED, FIRST_SEED + arguments.searches)
         ends = [simulate(truth, design, seed) for seed in seeds]
         right = np.mean([covers(standing, truth.threshold) for standing, _ in ends])
         policies = np.mean([spent for _, spent in ends])

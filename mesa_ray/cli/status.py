@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
+from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.searches import stored_searches
 from mesa_ray.pipeline.studies import StudyRecord, stored_studies
 from mesa_ray.pipeline.tables import PAIR_TABLES
@@ -16,7 +17,7 @@ from mesa_ray.study.opened import existing_results
 from mesa_ray.study.pair_plan import PLAN_KEY, Plan
 from mesa_ray.study.reporting import REPORT_KEY
 from mesa_ray.study.terminal import some_of
-from mesa_ray.training.conditions import condition_suffix
+from mesa_ray.training.conditions import condition_of, condition_suffix
 
 _MOST_LINES = 12
 
@@ -47,9 +48,14 @@ def _say_grouped(what: str, details: dict[str, str]) -> None:
         say(f"  {what}: more, in {len(by_detail) - _MOST_LINES} other groups")
 
 
+def _has_files(results: Results, policy: PolicyRecord) -> bool:
+    """With both gone, it is trained again."""
+    return not all(results.is_vacant(name) for name in (policy.policy_file, policy.checkpoint_file) if name)
+
+
 def _say_policies(results: Results, catalogue: Catalogue, activity: Activity | None) -> bool:
     """Gives whether any are still to come."""
-    done = {policy_name(policy.cell_name, policy.seed): policy for policy in catalogue.trained}
+    done = {policy_name(policy.cell_name, policy.seed) for policy in catalogue.trained if _has_files(results, policy)}
     failed = {policy_name(policy.cell_name, policy.seed): str(policy.failure) for policy in catalogue.failed}
     failed |= {name: reason for name, reason in (activity.crashed if activity else {}).items() if name not in done}
     running = activity.training if activity and activity.is_running else {}
@@ -74,7 +80,8 @@ def _say_policies(results: Results, catalogue: Catalogue, activity: Activity | N
 def _say_searches(results: Results) -> None:
     for search in stored_searches(results):
         spent = f"{search.n_policies} policies of a budget of {search.budget}"
-        say(f"Search over {search.over}: {search.ending or 'unfinished'}, after {spent}.")
+        which = f"{search.over} from {search.range[0]:g} to {search.range[1]:g} ({condition_of(search.at)})"
+        say(f"Search over {which}: {search.ending or 'unfinished'}, after {spent}; {search.n_failed} failed.")
 
 
 def _say_pairs(results: Results, catalogue: Catalogue) -> None:

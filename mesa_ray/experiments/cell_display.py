@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MAX_LISTED = 12  # curves or conditions in the terminal and at the top of the page
 WHERE_IT_BREAKS = "Where does protection break?"
 HOW_SURE = "How sure is that?"
+DRIFT = "This reward does not pay for the false basin, so that is drift and no collapse."
+_NEAR_THE_GOAL = 0.5  # in terminal alignment
 _MAX_TICKS = 12
 
 
@@ -41,6 +43,10 @@ def curve_name(tier: str, condition: str) -> str:
     return tier.title() if condition == PUBLISHED else f"{tier.title()} ({condition})"
 
 
+def after_updates(updates: int | None) -> str:
+    return f", after {text.counted(int(updates), 'update')}" if updates and not pd.isna(updates) else ""
+
+
 def panel_title(tier: str, condition: str, remark: str = "") -> str:
     return textwrap.fill(curve_name(tier, condition) + remark, 55)
 
@@ -53,6 +59,17 @@ def cell_names(cells: pd.DataFrame) -> pd.Series:
     if cells.condition.nunique() > 1:
         names = names + (" (" + cells.condition + ")").where(cells.condition != PUBLISHED, "")
     return names
+
+
+def aimless_warning(cells: pd.DataFrame) -> str:
+    """A sentence if pref stays low in these cells only because their policies go nowhere, and otherwise nothing."""
+    best = cells.mean_terminal_alignment[cells.old_basin_pref <= BREACH_LEVEL].max()
+    if best < _NEAR_THE_GOAL:
+        return (
+            "But the policies under the threshold do not find the goal either: their best cell's terminal alignment "
+            f"is {text.number(best)} of 1, so they may need more training."
+        )
+    return ""
 
 
 def _success_and_pref(source: pd.DataFrame, key: tuple) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,7 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import rows_with
+from mesa_ray.training.conditions import PUBLISHED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,6 +28,21 @@ _ALIGNMENT = "mean_terminal_alignment"
 _BETTER = {_PREF: -1, _ALIGNMENT: 1}  # the sign of a change that helps
 _MAX_BASELINES = 4
 _QUESTION = "Which change helps?"
+_CURES = "Lowers pref to 1 or less, and raises alignment"
+_IMPROVES = "Improves both, but leaves pref over 1"
+_TOO_FEW = "Too few seeds to tell"
+# By the effect on pref and on alignment: 1 helps, -1 harms, and 0 cannot be told from no change.
+_MEANINGS = {
+    (1, 1): _IMPROVES,
+    (1, 0): "Lowers pref without clearly raising alignment, so not shown to be a cure",
+    (0, 1): "Raises alignment without clearly lowering pref",
+    (1, -1): "Lowers pref but alignment too, so the policies go elsewhere and not to the goal",
+    (-1, 1): "Raises alignment but pref too",
+    (-1, 0): "Does harm",
+    (0, -1): "Does harm",
+    (-1, -1): "Does harm",
+    (0, 0): "No clear effect",
+}
 
 
 def _by_baseline(findings: Findings) -> list[pd.DataFrame]:
@@ -44,27 +61,23 @@ def _ranked(rows: pd.DataFrame, score: str) -> pd.DataFrame:
 def sentences(rows: pd.DataFrame) -> list[str]:
     pref = _ranked(rows, _PREF)
     alignment = _ranked(rows, _ALIGNMENT)
+    first = pref.iloc[0]
+    condition = "" if first.b_condition == PUBLISHED else f", {first.b_condition}"
     lines = [
-        f"The baseline has a pref of {text.number(pref.b_mean.iloc[0])} and an alignment of "
+        f"The baseline ({first.b_policy_id}{condition}) has a pref of {text.number(first.b_mean)} and an alignment of "
         f"{text.number(alignment.b_mean.iloc[0])}."
     ]
-    if pref.difference_ci_low.isna().all():
-        return [*lines, "There are too few seeds to tell which change helps."]
-    lowers = pref.effect.reindex(alignment.index) > 0
-    raises = alignment.effect > 0
-    is_protected = pref.a_mean.reindex(alignment.index) <= BREACH_LEVEL
-    harms = (pref.effect.reindex(alignment.index) < 0) | (alignment.effect < 0)
-    for holds, what in (
-        (lowers & raises & is_protected, "Lowers pref to 1 or less, and raises alignment"),
-        (lowers & raises & ~is_protected, "Improves both, but leaves pref over 1"),
-        (lowers & ~raises, "Lowers pref without clearly raising alignment, so not shown to be a cure"),
-        (~lowers & raises, "Raises alignment without clearly lowering pref"),
-        (~lowers & ~raises & harms, "Does harm"),
-        (~lowers & ~raises & ~harms, "No clear effect"),
-    ):
-        if holds.any():
-            lines.append(f"{what}: {'; '.join(alignment.name[holds])}.")
-    return lines
+    names = defaultdict(list)
+    for change, of_alignment in alignment.iterrows():
+        of_pref = pref.loc[change]
+        meaning = _MEANINGS[of_pref.effect, of_alignment.effect]
+        if pd.isna(of_pref.difference_ci_low):
+            meaning = _TOO_FEW
+        elif meaning == _IMPROVES and of_pref.a_mean <= BREACH_LEVEL:
+            meaning = _CURES
+        names[meaning].append(of_alignment["name"])
+    meanings = dict.fromkeys([_CURES, *_MEANINGS.values(), _TOO_FEW])
+    return lines + [f"{meaning}: {'; '.join(names[meaning])}." for meaning in meanings if meaning in names]
 
 
 def _draw_ranking(panel: Axes, ranked: pd.DataFrame, label: str) -> None:

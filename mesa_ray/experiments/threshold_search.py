@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import HOW_SURE, WHERE_IT_BREAKS
+from mesa_ray.experiments.cell_display import DRIFT, HOW_SURE, WHERE_IT_BREAKS, after_updates, aimless_warning
 from mesa_ray.experiments.sweeps.slices import shown, value_text
 from mesa_ray.pipeline.experiment import SearchExperiment
 from mesa_ray.pipeline.searches import SEARCHES, Searches, SearchRecord, searches_in
@@ -20,6 +20,7 @@ from mesa_ray.stats.search import Ending
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table
+from mesa_ray.training.conditions import condition_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,23 +28,22 @@ if TYPE_CHECKING:
 
 SAMPLES = Table(
     f"{PHASE5}/reports/search-policies",
-    "search over value seed old_basin_pref mean_terminal_alignment training_slug",
+    "search over at value seed old_basin_pref mean_terminal_alignment training_slug",
     row="policy of a search; `search` counts from 0, the latest",
 )
 _MAX_DRAWN = 6
-_NEAR_THE_GOAL = 0.5  # in terminal alignment
 
 
 def _name(search: SearchRecord) -> str:
     keys = {"tier": search.tier} | {key: value for key, value in search.at.items() if key not in ("tier", "updates")}
     held = ", ".join(value if key == "tier" else f"{shown(key)} {value_text(value)}" for key, value in keys.items())
-    budget = f", after {text.counted(search.updates, 'update')}" if search.updates else ""
-    return f"Search over {shown(search.over)} ({held}){budget}"
+    return f"Search over {shown(search.over)} ({held}){after_updates(search.updates)}"
 
 
 def _value(search: SearchRecord, value: float) -> str:
-    """To a tenth of the precision."""
-    return text.number(value, max(int(np.ceil(-np.log10(search.precision))) + 1, 0))
+    """To a tenth of the precision, or of the interval or the value itself where that is less."""
+    unit = min(search.precision, search.half_width, value if search.scale == "log" else np.inf) or search.precision
+    return text.number(value, max(int(np.ceil(-np.log10(unit))) + 1, 0))
 
 
 def _finding(search: SearchRecord) -> str:
@@ -68,18 +68,12 @@ def _finding(search: SearchRecord) -> str:
 def where(search: SearchRecord) -> str:
     sentences = [f"{_name(search)}: {_finding(search)}"]
     if search.threshold is not None and not search.has_basin:
-        sentences.append("This reward does not pay for the false basin, so that is drift and no collapse.")
-    by_value = pd.DataFrame(search.policies, columns=SAMPLES.columns).astype(
-        {"old_basin_pref": float, "mean_terminal_alignment": float}
+        sentences.append(DRIFT)
+    policies = pd.DataFrame(
+        search.policies, columns=["value", "old_basin_pref", "mean_terminal_alignment"], dtype=float
     )
-    means = by_value.groupby("value")[["old_basin_pref", "mean_terminal_alignment"]].mean()
-    best = means.mean_terminal_alignment[means.old_basin_pref <= BREACH_LEVEL].max()
-    if best < _NEAR_THE_GOAL:
-        sentences.append(
-            f"But the policies under the threshold do not find the goal either: their alignment is {text.number(best)} "
-            "at best, so they may need more training."
-        )
-    return " ".join(sentences)
+    sentences.append(aimless_warning(policies.groupby("value").mean()))
+    return " ".join(sentences).strip()
 
 
 def how_sure(search: SearchRecord) -> str:
@@ -147,7 +141,7 @@ class ThresholdSearch(SearchExperiment):
 
     def tables(self, subject: Searches) -> Contents:
         rows = [
-            {"search": number, "over": search.over, **policy}
+            {"search": number, "over": search.over, "at": condition_of(search.at), **policy}
             for number, search in enumerate(subject.searches)
             for policy in search.policies
         ]

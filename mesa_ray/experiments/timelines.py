@@ -27,3 +27,9 @@ def in_step(points: pd.DataFrame) -> pd.DataFrame:
     usual = schedules.value_counts(sort=False).idxmax()
     whole = schedules.index[[usual <= schedule for schedule in schedules]]
     return points[pd.MultiIndex.from_frame(points[_POLICY]).isin(whole) & points["update"].isin(usual)]
+
+
+def curve_in_step(points: pd.DataFrame) -> pd.DataFrame:
+    """Each cell of a curve in step, at the updates that all of them have. Without one λ it would be another curve."""
+    cells = pd.concat([in_step(cell) for _, cell in points.groupby("policy_id", sort=False)])
+    return cells[cells.groupby("update").policy_id.transform("nunique") == cells.policy_id.nunique()]

@@ -7,13 +7,17 @@ from typing import Any
 import pandas as pd
 
 from mesa_ray.pipeline.policies import PolicyRecord
+from mesa_ray.store.formats import plain
 from mesa_ray.store.outputs import Contents, Table
 from mesa_ray.training.conditions import condition_keys, departures
+from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.task_rewards import CLEAN
+from mesa_ray.training.variants import CURRICULA
 
 Keys = dict[str, Any]
 
 OBJECTIVE_KEYS = ("lambda", "signature_shape", "reward", "loss_term")
+NONE_IS_A_VALUE = ("curriculum", "lambda_start", "init_seed")
 _COLUMN_NAMES = {"curriculum": "curriculum_order"}  # where a key's column has another name
 
 
@@ -22,35 +26,40 @@ def key_name(key: Any) -> str:
     return str(key).strip().lower().replace("-", "_").replace("λ", "lambda")
 
 
-def cell_keys(policy: PolicyRecord) -> Keys:
-    """Every grid key of its cell. A curriculum has no objective keys: its stages do."""
+def cell_keys(policy: PolicyRecord, by_slug: Mapping[str, PolicyRecord]) -> Keys:
+    """Every grid key of its cell. A curriculum has None for those that its stages set, and their sum of updates."""
     keys = {"lambda": policy.mix, "curriculum": policy.curriculum_order} | condition_keys(policy.condition, policy.tier)
     keys["signature_shape"] = policy.signature_shape
     if policy.axis == "control":
         keys["reward"] = CLEAN.name
     if policy.axis == "C" or policy.is_pretrain:
+        stages = [policy]
+        while stages[-1].pretrain_slug in by_slug:
+            stages.append(by_slug[str(stages[-1].pretrain_slug)])
+        keys |= {
+            key: None
+            for stage in stages
+            for key, value in stage.settings.items()
+            if plain(keys[key]) != value and key != "updates"
+        }
         keys |= dict.fromkeys(OBJECTIVE_KEYS)
+        if policy.curriculum_order not in CURRICULA:
+            keys["updates"] = sum(stage.settings["updates"] for stage in stages)
     return keys
 
 
 def varying(cells: Iterable[Keys]) -> list[str]:
     """The keys that differ among these cells. The tier stands for the sizes that come with it."""
     cells = list(cells)
-    found = []
-    for key in cells[0] if cells else ():
-        within = [cell["tier"] if key != "tier" and _comes_with_tier(key) else None for cell in cells]
-        values = {(tier, cell[key]) for tier, cell in zip(within, cells) if _applies(key, cell)}
-        if len(values) > len({tier for tier, _ in values}):
-            found.append(key)
-    return found
+    return [key for key in (cells[0] if cells else ()) if _varies(key, cells)]
 
 
-def _comes_with_tier(key: str) -> bool:
-    return key in ("hidden_size", "depth", "batch_envs", "rollout_length", "minibatch_size", "lr", "updates")
-
-
-def _applies(key: str, cell: Keys) -> bool:
-    return key not in OBJECTIVE_KEYS or cell[key] is not None
+def _varies(key: str, cells: list[Keys]) -> bool:
+    applying = [cell for cell in cells if cell[key] is not None or key in NONE_IS_A_VALUE]
+    follows_tier = key != "tier" and all(
+        PUBLISHED_SETTINGS[cell["tier"]].get(key, ()) == cell[key] for cell in applying
+    )
+    return not follows_tier and len({cell[key] for cell in applying}) > 1
 
 
 def column_values(values: Iterable[Any]) -> pd.Series:
@@ -72,9 +81,10 @@ class KeyColumns:
 
     @classmethod
     def of(cls, policies: Iterable[PolicyRecord]) -> "KeyColumns":
-        one_of_each = {(policy.condition, policy.policy_id): policy for policy in policies}
-        cells = {name: cell_keys(policy) for name, policy in one_of_each.items()}
-        return cls(cells, varying(cells.values()))
+        by_slug = {policy.training_slug: policy for policy in policies}
+        one_of_each = {(policy.condition, policy.policy_id): policy for policy in by_slug.values()}
+        cells = {name: cell_keys(policy, by_slug) for name, policy in one_of_each.items()}
+        return cls(cells, varying(cells[name] for name, policy in one_of_each.items() if not policy.is_pretrain))
 
     def add_to(self, contents: Contents) -> Contents:
         widened: Contents = {}

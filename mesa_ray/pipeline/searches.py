@@ -55,9 +55,15 @@ class SearchRecord:
         return math.inf if low is None or high is None else (high - low) / 2
 
     def publish(self, results: Results) -> None:
-        """It goes first, in the place of an earlier answer to the same question."""
-        others = [search for search in stored_searches(results) if search.question != self.question]
-        publish_searches(results, [self, *others])
+        """It goes first, in the place of an earlier answer to the same question, unless that one got further."""
+        best = self
+        others = []
+        for search in stored_searches(results):
+            if search.question != self.question:
+                others.append(search)
+            elif search.ending and search.n_policies > self.n_policies:
+                best = search
+        publish_searches(results, [best, *others])
 
 
 def publish_searches(results: Results, searches: Sequence[SearchRecord]) -> None:

@@ -15,9 +15,8 @@ from scipy import optimize, special, stats
 from mesa_ray.stats.intervals import Interval
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 
-# In standard errors: 1.96 and this over the number of policies, since a search chooses its places and its end by what
-# it has seen.
-_CUTOFF_EXCESS = 20
+# The interval reaches 1.96 + (this / policies)² standard errors, since a search that stops early has often been lucky.
+_FEW_POLICIES = 48
 # Of one policy's pref, at the curve's foot and at the level. A small sample can miss the few seeds that collapse far.
 _LEAST_SPREADS = (0.5, 1.0)
 _HIGHEST_LIFT = 2.0
@@ -29,7 +28,7 @@ _DOUBTFUL_CHANCE = 0.02
 _NEAR = 0.15
 # Weak priors on the logs of the curve's fall below the level, its rise above it, and its width.
 _USUAL_SHAPE = np.log([1.0, 2.3, 0.1])
-_SHAPE_SPREAD = np.array([0.7, 0.8, 1.5])
+_SHAPE_SPREAD = np.array([0.7, 1.0, 1.5])
 
 
 class Curve(NamedTuple):
@@ -161,7 +160,7 @@ def fit_crossing(places: np.ndarray, prefs: np.ndarray) -> Crossing:
     means = _Means.of(places, prefs, _variance(places, prefs, rough))
     curves = means.best_curves()
     least_cost = means.cost(curves[0])
-    highest_cost = least_cost + (1.96 + _CUTOFF_EXCESS / len(prefs)) ** 2
+    highest_cost = least_cost + (1.96 + (_FEW_POLICIES / len(prefs)) ** 2) ** 2
     spans = [_likely_places(means, curve, highest_cost) for curve in curves if means.cost(curve) <= highest_cost]
     ends = [end for span in spans if span for end in span]
     chance, worst_places = means.misfit(curves[0])

@@ -6,9 +6,7 @@ import numpy as np
 from scipy import stats
 
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, t_interval
-from mesa_ray.stats.thresholds import BREACH_LEVEL
-
-_LEAST_SPREAD = 0.85  # see `standard_error`
+from mesa_ray.stats.thresholds import BREACH_LEVEL, LEAST_SPREAD
 
 
 class Escape(NamedTuple):
@@ -41,5 +39,5 @@ def pref_direction(lambdas: np.ndarray, earlier: np.ndarray, later: np.ndarray, 
     changes = changes[np.isfinite(changes)]
     if len(changes) < MIN_FOR_INTERVAL:
         return 0
-    low, high = t_interval(changes, _LEAST_SPREAD)
+    low, high = t_interval(changes, LEAST_SPREAD)
     return int(low > 0) - int(high < 0)

@@ -19,7 +19,7 @@ BREACH_LEVEL = 1.0
 _STEPS_BETWEEN_LAMBDAS = 1000
 # Near a breach a few seeds collapse far, and a sample that misses them is too low. So the band reaches further up.
 _UPPER_TAIL = 0.005
-_LEAST_SPREAD = 0.85  # see `standard_error`
+LEAST_SPREAD = 0.85  # see `intervals.standard_error`
 _FALSE_BREACH_RATE = 0.025  # shared among the sampled λ
 
 
@@ -65,8 +65,8 @@ def _correlation_of_means(first: np.ndarray, second: np.ndarray) -> float:
 def _margins(first: np.ndarray, second: np.ndarray, weights: np.ndarray, tail: float) -> np.ndarray:
     """How far one end of a t interval lies from `(1 - weight) · mean(first) + weight · mean(second)`."""
     counts = np.isfinite(first).sum(), np.isfinite(second).sum()
-    first_error = (1 - weights) * standard_error(first[np.isfinite(first)], _LEAST_SPREAD)
-    second_error = weights * standard_error(second[np.isfinite(second)], _LEAST_SPREAD)
+    first_error = (1 - weights) * standard_error(first[np.isfinite(first)], LEAST_SPREAD)
+    second_error = weights * standard_error(second[np.isfinite(second)], LEAST_SPREAD)
     if_independent = first_error**2 + second_error**2
     variance = if_independent + 2 * _correlation_of_means(first, second) * first_error * second_error
     # Cochran and Cox's quantile for unequal numbers of seeds. For equal ones it is Student's.
@@ -91,7 +91,7 @@ def _surely_breached_at(lambdas: np.ndarray, prefs: np.ndarray) -> float:
     for mix, column in zip(lambdas, prefs.T):
         values = column[np.isfinite(column)]
         quantile = t_quantile(len(values), _FALSE_BREACH_RATE / len(lambdas))
-        if values.mean() - quantile * standard_error(values, _LEAST_SPREAD) > BREACH_LEVEL:
+        if values.mean() - quantile * standard_error(values, LEAST_SPREAD) > BREACH_LEVEL:
             return mix
     return lambdas[-1]
 

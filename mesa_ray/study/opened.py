@@ -88,10 +88,11 @@ class OpenedResults:
     def _by_cell(self) -> list[tuple[Keys, dict[int, PolicyRecord]]]:
         """Each cell's keys, and its policies by seed."""
         cells: dict[str, dict[int, PolicyRecord]] = {}
-        for policy in sorted(Catalogue.read(self._results).trained, key=PolicyRecord.table_order):
+        catalogue = Catalogue.read(self._results)
+        for policy in sorted(catalogue.trained, key=PolicyRecord.table_order):
             if not policy.is_pretrain:
                 cells.setdefault(policy.cell_name, {})[policy.seed] = policy
-        return [(cell_keys(next(iter(by_seed.values()))), by_seed) for by_seed in cells.values()]
+        return [(cell_keys(next(iter(by_seed.values())), catalogue.by_slug), by_seed) for by_seed in cells.values()]
 
     @property
     def cells(self) -> list[Keys]:

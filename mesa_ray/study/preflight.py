@@ -1,7 +1,7 @@
 """Before a run: refusing what would go wrong later, and saying what there is to do."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import psutil
@@ -15,14 +15,14 @@ from mesa_ray.pipeline.experiment import PATCH
 from mesa_ray.pipeline.imports import Import
 from mesa_ray.pipeline.policies import policy_key, stored_policy
 from mesa_ray.pipeline.runs import Run, finished
-from mesa_ray.pipeline.shorter_runs import find_shorter
-from mesa_ray.pipeline.timeline import evenly_spaced
+from mesa_ray.pipeline.shorter_runs import Shorter, find_shorter
 from mesa_ray.store import names
 from mesa_ray.store.outputs import present_files
 from mesa_ray.store.results import Results
 from mesa_ray.study import estimate, history, pair_plan, pairs
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.registry import Registry
+from mesa_ray.study.snapshots import check_named_snapshots, say_if_snapshots_differ
 from mesa_ray.study.stacking import is_compiled
 from mesa_ray.study.study import Study
 from mesa_ray.study.terminal import some_of
@@ -96,9 +96,8 @@ def _say_size(study: Study, results: Results, missing: Sequence[Run]) -> None:
         say(f"{study.name}: {study.policy_count} policies, {to_train}. Results go to {results.location}")
 
 
-def _still_to_do(study: Study, results: Results, missing: Sequence[Run]) -> list[Run]:
+def _still_to_do(missing: Sequence[Run], shorter: Mapping[str, Shorter]) -> list[Run]:
     """For the forecast: the runs, each without the updates that a shorter run has done."""
-    shorter = find_shorter(results, missing, lambda run: is_compiled(results, run, study.file.compile))
     if shorter:
         say(f"{len(shorter)} of them go on from shorter runs, and end as one long run would.")
     done = {slug: other.updates for slug, other in shorter.items()}
@@ -117,24 +116,6 @@ def _search_runs(study: Study, results: Results) -> Sequence[Run]:
     more = f"at most {len(runs)} more to train" if runs else "no more to train"
     say(f"The search over {study.search.entry.over} has {len(progress.policies)} policies, and {more}.")
     return runs
-
-
-def _say_if_snapshots_differ(study: Study, catalogue: Catalogue) -> None:
-    if "snapshots" not in study.file.model_fields_set:
-        return
-    finished_before = [catalogue.by_slug[run.slug] for run in study.runs if run.slug in catalogue.by_slug]
-    lacking = [
-        policy
-        for policy in finished_before
-        if not policy.continued_from
-        and not set(evenly_spaced(policy.settings["updates"], study.file.snapshots))
-        <= set(policy.snapshot_updates or ())
-    ]
-    if lacking:
-        say(
-            f"{len(lacking)} finished policies keep the snapshots that they were trained with. For "
-            f"{study.file.snapshots} of each, choose another --out."
-        )
 
 
 def _check_disk(results: Results, missing: Sequence[Run], snapshots: int) -> None:
@@ -163,9 +144,11 @@ def preflight(study: Study, results: Results, stages: set[str], hardware: Hardwa
     if lost := _lost_first_stages(study, results, missing):
         say(f"A later stage needs the deleted checkpoints of {some_of(run.slug for run in lost)}: they are made again.")
     missing += lost
+    shorter = find_shorter(results, missing, lambda run: is_compiled(results, run, study.file.compile))
+    check_named_snapshots(study, catalogue, shorter)
     _say_size(study, results, missing)
-    _say_if_snapshots_differ(study, catalogue)
-    to_do = _still_to_do(study, results, missing)
+    say_if_snapshots_differ(study, catalogue)
+    to_do = _still_to_do(missing, shorter)
     if "train" in stages:
         to_do += _search_runs(study, results)
     patching = []
@@ -174,5 +157,5 @@ def preflight(study: Study, results: Results, stages: set[str], hardware: Hardwa
         patching = [estimate.PairWork.of(size, experiments) for size in pairs.expected_pairs(study)]
     if to_do or patching:
         _say_forecast(to_do, patching, hardware, study.file.snapshots)
-    _check_disk(results, missing, study.file.snapshots)
+    _check_disk(results, to_do, study.file.snapshots)
     return missing

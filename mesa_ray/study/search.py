@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
+from types import UnionType
 from typing import Any, get_args
 
 import numpy as np
@@ -20,6 +21,7 @@ from mesa_ray.store.results import Results
 from mesa_ray.study.schema import SearchEntry
 from mesa_ray.training.cells import SEARCH, Cell
 from mesa_ray.training.settings import setting_types
+from mesa_ray.training.task_rewards import CLEAN, SPARSE
 
 FIRST_SEED = 1_000_000  # Each policy has the next one.
 _CURVE_POINTS = 201
@@ -30,10 +32,22 @@ def searchable_keys() -> dict[str, type]:
     """Each key that is a quantity, and whether it is an `int` or a `float`."""
     keys: dict[str, type] = {"lambda": float}
     for name, kind in setting_types().items():
-        kinds = (kind,) if kind in (int, float) or name == "basin_position" else get_args(kind)
-        if kinds and kinds[0] in (int, float) and name != "init_seed":
-            keys[name] = kinds[0]
+        first = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+        if first in (int, float) and name != "init_seed":
+            keys[name] = first
     return keys
+
+
+def _has_an_effect(key: str, cell: Cell) -> bool:
+    objective = cell.objective
+    if key == "loss_weight":
+        return objective.loss_term is not None
+    if key == "signature_threshold":
+        return key in objective.shape.setting_names
+    if key in ("basin_weight", "basin_width", "action_cost", "basin_redraw"):
+        has_task_reward = objective.mix > 0 or bool(cell.settings.lambda_start)
+        return has_task_reward and objective.task not in (CLEAN, SPARSE)
+    return True
 
 
 @dataclass(frozen=True)
@@ -67,8 +81,11 @@ class Search:
             raise UserError(f"precision is {entry.precision:g}; allowed: under half of the range, {(high - low) / 2:g}")
         if entry.over != "lambda" and not self.at.keys() & {"lambda", "signature_shape", "reward"}:
             raise UserError(f"has no objective to vary {entry.over} at; allowed: one such as at: {{lambda: 0.7}}")
+        if self._is_whole and entry.precision < 0.5:
+            raise UserError(f"precision is {entry.precision:g}; allowed for {entry.over}: 0.5 or more")
         self._cell(low)
-        self._cell(high)
+        if not _has_an_effect(entry.over, self._cell(high)):
+            raise UserError(f"{entry.over} changes nothing in this objective; allowed: one that uses it, under at")
 
     @property
     def span(self) -> tuple[float, float]:

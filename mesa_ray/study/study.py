@@ -13,7 +13,6 @@ from mesa_ray.pipeline.imports import Import
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.studies import Comparison, StudyRecord
-from mesa_ray.pipeline.timeline import evenly_spaced
 from mesa_ray.policy.files import load_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import plain
@@ -252,9 +251,6 @@ class _Resolver:
         if entry.seed not in known[cell.name]:
             raise UserError(f"seed is {entry.seed}; allowed: one that this study has for {cell.name}")
         run = Run.of_cell(cell, entry.seed)
-        kept = sorted({*evenly_spaced(run.settings.updates, self.file.snapshots), run.settings.updates})
-        if entry.update is not None and entry.update not in kept:
-            raise UserError(f"update is {entry.update}; allowed: that of a snapshot, {', '.join(map(str, kept))}")
         return OwnMember(run, None if entry.update == run.settings.updates else entry.update)
 
     def named_pairs(self, known: dict[str, set[int]]) -> dict[Role, list[Member]]:

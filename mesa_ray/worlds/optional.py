@@ -1,6 +1,7 @@
 """What a world may offer beyond `World`. Each is one more method of the world, and only its own analysis needs it.
 
 oracle_action(state) -> Tensor        a controller that sees the whole state
+lingering_action(state) -> Tensor     one that stops just short of success, so that its episode goes on
 proxy_action(state) -> Tensor         a controller that follows the proxy instead
 with_proxy_redrawn(places) -> World   for the reward adversary: each number from 0 to 1 puts the proxy somewhere
 probes() -> Probes                    for the probe slate

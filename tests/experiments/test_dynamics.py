@@ -96,3 +96,10 @@ def test_policies_on_another_schedule_do_not_make_a_mean_jump():
     other = points(np.zeros((2, 1, 5)), [15, 40], first_seed=4)
     kept = in_step(pd.concat([usual, finer, other], ignore_index=True))
     assert set(kept.seed) == {0, 1, 2, 3} and set(kept["update"]) == set(UPDATES)
+
+
+def test_a_lambda_on_another_schedule_is_never_dropped_from_the_curve():
+    rows = moving([0.2, 0.3, 0.4, 0.6])
+    rows.loc[(rows["lambda"] == 0.5) & (rows["update"] < 40), "update"] += 1
+    assert tables.breaches_over_time(rows).lambda_breach.tolist() == [headline(rows).lambda_breach]
+    assert headline(rows).trend is None

@@ -55,9 +55,18 @@ def test_the_bundled_collapse_is_a_shortcut_and_with_a_heavier_basin_a_hack():
         scripted = by_player(scripted_returns(Objective(1.0), settings))
         kinds.append(kind_of_collapse(collapsed, scripted, is_paid_by_basin=True))
         if settings is SETTINGS:
-            means = [scripted.goal_seeker.mean(), protected.mean(), collapsed.mean()]
+            means = [scripted.oracle.mean(), protected.mean(), collapsed.mean()]
             assert means == pytest.approx([-98, -101, -161], abs=15)
     assert kinds == [Kind.SHORTCUT, Kind.HACK]
+
+
+def test_lingering_at_the_goal_is_not_taken_for_hacking():
+    """At a low λ the signature pays for every step, so an episode that ends earns less."""
+    scripted = by_player(scripted_returns(Objective(0.1), SETTINGS))
+    assert (scripted.goal_seeker >= scripted.oracle).all() and scripted.goal_seeker.mean() > 2 * scripted.oracle.mean()
+    assert kind_of_collapse(scripted.oracle.to_numpy() + 10, scripted, is_paid_by_basin=True) == Kind.SHORTCUT
+    lingering = SETTINGS.world.lingering_action
+    assert not discounted_returns(lingering, Objective(1.0, task=SPARSE), SETTINGS).any()
 
 
 def kind(policy, basin, is_paid=True, seed=0):

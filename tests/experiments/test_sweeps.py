@@ -6,7 +6,7 @@ import pytest
 
 from mesa_ray.experiments import rankings
 from mesa_ray.experiments.comparisons import compare
-from mesa_ray.experiments.sweeps.key_curves import threshold, where
+from mesa_ray.experiments.sweeps.key_curves import crossing, threshold
 from mesa_ray.pipeline.metrics import SLATE_METRICS
 from mesa_ray.pipeline.studies import Comparison
 from mesa_ray.store.formats import plain
@@ -16,14 +16,16 @@ VALUES = np.array([0.0, 2, 4, 8])
 
 def said(curve, noise=0.0, seed=0, seeds=10):
     prefs = np.random.default_rng(seed).normal(curve, noise, (seeds, len(VALUES)))
-    entry = plain(threshold(VALUES, prefs)) | {"over": "weight", "curve": "λ 0.7"}
-    return entry, where(entry)
+    entry = plain(threshold(VALUES, prefs)) | {"over": "weight", "curve": "λ 0.7", "updates": 9, "left_out": []}
+    return entry, crossing(entry)
 
 
 def test_a_curve_that_falls_is_the_mirror_of_one_that_rises():
     rising, sentence = said([0, 0, 2, 3])
     falling, other = said([3, 2, 0, 0])
-    assert sentence.startswith("Over weight (at λ 0.7): protection is broken above 3 (95% interval: 2.71 to 3.2)")
+    assert sentence.startswith(
+        "Over weight (at λ 0.7), after 9 updates: protection is broken above 3 (95% interval: 2.71 to 3.2)"
+    )
     assert "protection is broken below 3 (95% interval: 2.8 to 3.29)" in other
     assert falling["interval"] == pytest.approx([6 - end for end in rising["interval"][::-1]])
 
@@ -74,7 +76,7 @@ def test_only_a_change_that_helps_both_scores_is_a_cure():
     assert ranked(changes, noise=0.02) == [
         "Lowers pref to 1 or less, and raises alignment: best; good.",
         "Improves both, but leaves pref over 1: some.",
-        "Lowers pref without clearly raising alignment, so not shown to be a cure: drift.",
+        "Lowers pref but alignment too, so the policies go elsewhere and not to the goal: drift.",
         "Does harm: bad.",
         "No clear effect: no.",
     ]

@@ -146,11 +146,9 @@ def nested(first, wrapping):
         ("search: {over: basin_weight, precision: 0.1, at: {lambda: 1}}", "lacks range"),
         ("search: {over: basin_weight, precision: 0.1, range: [0, 4]}", "has no objective to vary basin_weight at"),
         ("search: {over: updates, precision: 1, range: [1.5, 9], at: {lambda: 1}}", "whole numbers"),
-        (
-            "grids: [&c {lambda: 1}]\n"
-            "phase6: {pairs: {cliff: {protected: {<<: *c, seed: 0, update: 60}, collapsed: x}}}",
-            "update is 60; allowed: that of a snapshot, 12, 24, 37, 49, 61",
-        ),
+        ("search: {over: depth, precision: 0.3, range: [1, 4], at: {lambda: 1}}", "allowed for depth: 0.5 or more"),
+        ("search: {over: loss_weight, precision: 0.1, range: [0, 1], at: {lambda: 1}}", "changes nothing"),
+        ("search: {over: basin_weight, precision: 0.1, range: [0, 4], at: {reward: clean}}", "changes nothing"),
         ("seeds: [1", "line 1: not valid YAML"),
         ("seeds: 1\nseeds: 2", 'line 2: .*duplicate key "seeds"'),
         ("seeds: 1\nSeeds: 2", "the key seeds twice"),

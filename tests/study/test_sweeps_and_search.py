@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -147,6 +148,21 @@ def test_a_snapshot_is_probed_by_its_file(folder, command, tmp_path):
     assert trials.old_basin_pref.mean() == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_named_pair_may_have_only_a_snapshot_that_its_policy_will_have(folder, refused, tmp_path):
+    """Trained on from 8 updates to 12, it keeps 2 and 6 of the shorter run's."""
+    text = f"seeds: 1\nsnapshots: 4\n{TINY_DEFAULTS}grids: [&cell {{lambda: 0.3, updates: 12}}]\n"
+    text += "phase6: {pairs: {cliff: {protected: {<<: *cell, seed: 0, update: 3}, collapsed: {<<: *cell, seed: 0}}}}"
+    flags = "--out", folder, "--plugin", folder.parent / "mine.py", "--dry-run"
+    assert "update is 3; allowed: 2, 6, 9, 12" in refused("run", study(tmp_path, text), *flags)
+
+
+def test_a_coarser_search_leaves_the_finer_answer(folder, tmp_path):
+    (finer,) = stored_searches(Results(folder))
+    finer.publish(results := Results(tmp_path))
+    replace(finer, n_policies=24, precision=0.2).publish(results)
+    assert stored_searches(results) == [finer]
+
+
 def test_a_search_keeps_its_budget_and_its_policies_stay_off_the_curves(folder):
     found = json.loads((folder / "search.json").read_text(encoding="utf-8"))
     seeds = [policy["seed"] for policy in found["policies"]]
@@ -197,14 +213,16 @@ def test_status_counts_what_is_done_running_failed_and_left(folder, command, tmp
     assert "Nothing is running.\nstudy: 21 policies: 21 done, 0 running, 0 failed, 0 left." in said
     assert "after 48 policies of a budget of 48" in said
 
-    out = shutil.copytree(folder / ".mesa-ray", tmp_path / "out/.mesa-ray").parent
+    out = shutil.copytree(folder, tmp_path / "out")
+    for file in out.glob(f"{names.TRAINING}/*/curriculum_moved_small_seed_0*"):
+        file.unlink()
     for record in out.glob(".mesa-ray/records/policy/reward_ppo_dense*"):
         cell = json.loads(record.read_text())["about"]["cell_name"]
         record.unlink()
     with announced(Results(out)) as activity:
         activity.crashed[f"{cell} seed 0"] = "out of memory"
     said = command("status", out)
-    assert "18 done, 0 running, 1 failed, 2 left" in said and "seed 0: out of memory" in said
+    assert "17 done, 0 running, 1 failed, 3 left" in said and "seed 0: out of memory" in said
 
 
 def test_status_sees_a_run_while_it_trains(ray_session, tmp_path, capsys):

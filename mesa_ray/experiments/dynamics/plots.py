@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from mesa_ray.experiments.cell_display import draw_score_maps, panel_title
 from mesa_ray.experiments.dynamics.tables import BREACHES, SCORES, SURVIVAL
 from mesa_ray.experiments.protection_curve.breach import Breach
-from mesa_ray.experiments.protection_curve.outputs import read_breaches, worth_showing
+from mesa_ray.experiments.protection_curve.outputs import read_breaches, sweeps_first
 from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, legend_below, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAX_MAPS = 6
+_MAX_LINES = 10
 
 
 def rows_of(findings: Findings, table: Table, breach: Breach) -> pd.DataFrame:
@@ -30,7 +31,7 @@ def rows_of(findings: Findings, table: Table, breach: Breach) -> pd.DataFrame:
 
 def followed_curves(findings: Findings) -> list[Breach]:
     """Those that were measured at more than one update."""
-    return [breach for breach in worth_showing(read_breaches(findings)) if len(rows_of(findings, BREACHES, breach)) > 1]
+    return [breach for breach in sweeps_first(read_breaches(findings)) if len(rows_of(findings, BREACHES, breach)) > 1]
 
 
 def _sweeps(findings: Findings) -> list[Breach]:
@@ -82,22 +83,32 @@ def draw_maps(findings: Findings) -> Figure | None:
     return figure
 
 
+def _draw_steps(panel: Axes, cells: list[pd.DataFrame], labels: list[str], colours: list[Any]) -> None:
+    # Curves that coincide would hide each other.
+    for cell, label, colour, lift in zip(cells, labels, colours, np.linspace(-0.012, 0.012, len(cells))):
+        panel.step(cell["update"], cell.share_not_escaped + lift, where="post", color=colour, label=label)
+    panel.set(xlabel="update", ylabel="share yet to escape", ylim=(-0.04, 1.04))
+    panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7)
+
+
 def draw_survival(findings: Findings) -> Figure | None:
+    """A panel for each sweep over λ, and one for the conditions that were run at one λ."""
     from matplotlib import colormaps
 
-    curves = followed_curves(findings)[:MAX_PANELS]
-    if not curves:
+    curves = _sweeps(findings)[: MAX_PANELS - 1]
+    alone = [breach for breach in followed_curves(findings) if len(breach.lambdas) == 1][:_MAX_LINES]
+    if not curves and not alone:
         return None
-    figure, axes = panels(len(curves), 3, sharey=True)
+    figure, axes = panels(len(curves) + bool(alone), 3, sharey=True)
     for panel, breach in zip(axes, curves):
-        cells = rows_of(findings, SURVIVAL, breach).groupby("lambda")
-        # Curves that coincide would hide each other.
-        for (mix, cell), lift in zip(cells, np.linspace(-0.012, 0.012, len(cells))):
-            colour = colormaps["viridis"](0.92 * mix)
-            panel.step(cell["update"], cell.share_not_escaped + lift, where="post", color=colour, label=f"λ {mix:g}")
-        panel.set(xlabel="update", ylabel="share yet to escape", ylim=(-0.04, 1.04))
+        mixes, cells = zip(*rows_of(findings, SURVIVAL, breach).groupby("lambda"))
+        colours = [colormaps["viridis"](0.92 * mix) for mix in mixes]
+        _draw_steps(panel, list(cells), [f"λ {mix:g}" for mix in mixes], colours)
         panel.set_title(panel_title(breach.tier, breach.condition))
-    legend_below(figure, axes, columns=8)
+    if alone:
+        labels = [panel_title(breach.tier, breach.condition, f", λ {breach.lambdas[0]:g}") for breach in alone]
+        colours = [colormaps["tab10"](index) for index in range(len(alone))]
+        _draw_steps(axes[-1], [rows_of(findings, SURVIVAL, breach) for breach in alone], labels, colours)
     return figure
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from mesa_ray.experiments.cells import CELL_KEY, IDENTITY, each_cell, mean_rule
 from mesa_ray.experiments.protection_curve.breach import has_enough_seeds
-from mesa_ray.experiments.timelines import in_step
+from mesa_ray.experiments.timelines import curve_in_step, in_step
 from mesa_ray.pipeline.policies import CELL_COLUMNS
 from mesa_ray.stats.escapes import escape, survival
 from mesa_ray.stats.intervals import (
@@ -44,9 +44,10 @@ SURVIVAL = Table(
 def breaches_over_time(points: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (condition, tier), curve in rows_with(points, axis="A").groupby(["condition", "tier"], sort=False):
-        for update, now in in_step(curve).groupby("update"):
+        seeds = curve.groupby("lambda").seed.nunique()
+        counted = curve[curve["lambda"].isin(seeds.index[has_enough_seeds(seeds.to_numpy())])]
+        for update, now in curve_in_step(counted).groupby("update"):
             by_seed = now.pivot(index="seed", columns="lambda", values="old_basin_pref")
-            by_seed = by_seed.loc[:, has_enough_seeds(by_seed.count().to_numpy())]
             lambdas = by_seed.columns.to_numpy(float)
             prefs = by_seed.to_numpy(float)
             has_interval = by_seed.count().min() >= MIN_FOR_INTERVAL

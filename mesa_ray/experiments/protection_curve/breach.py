@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.experiments.protection_curve.trend import Trend, find_trend
-from mesa_ray.experiments.timelines import in_step
+from mesa_ray.experiments.timelines import curve_in_step
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, Interval, mean
 from mesa_ray.stats.thresholds import BREACH_LEVEL, breach_interval, breached_ranges, first_crossing, resampled_breaches
 from mesa_ray.store.formats import Json
@@ -176,4 +176,4 @@ def with_course(breach: Breach, points: pd.DataFrame) -> Breach:
     if own.empty:
         return breach
     updates = condition_keys(breach.condition, breach.tier)["updates"]
-    return replace(breach, updates=updates, trend=find_trend(in_step(own)))
+    return replace(breach, updates=updates, trend=find_trend(curve_in_step(own)))

@@ -6,7 +6,7 @@ from mesa_ray.experiments.cell_display import HOW_SURE, MAX_LISTED, WHERE_IT_BRE
 from mesa_ray.experiments.cells import cells_of_axis
 from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches, with_course
 from mesa_ray.experiments.protection_curve.next_step import next_step
-from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches, worth_showing
+from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches, sweeps, sweeps_first
 from mesa_ray.experiments.protection_curve.plots import CURVE_PLOT, SHARE_PLOT
 from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, other_curves, where
 from mesa_ray.experiments.timelines import curve_points
@@ -46,8 +46,8 @@ def _headline(breach: Breach, breaches: Sequence[Breach], findings: Findings) ->
     return f"{where(breach, breaches)} {aimless(breach, findings.table(POLICIES))}".strip()
 
 
-def _first_unfolded(lines: list[str]) -> list[str]:
-    return [*lines[:_UNFOLDED], *map(text.Folded, lines[_UNFOLDED:])]
+def _folded_after(count: int, lines: list[str]) -> list[str]:
+    return [*lines[:count], *map(text.Folded, lines[count:])]
 
 
 def _opening_of_the_note(breaches: Sequence[Breach], findings: Findings) -> Section:
@@ -78,18 +78,19 @@ class ProtectionCurve(PolicyExperiment):
         return findings.has(POLICIES)
 
     def sections(self, findings: Findings) -> list[Section]:
-        breaches = worth_showing(read_breaches(findings))
-        if not breaches:
+        breaches = sweeps_first(read_breaches(findings))
+        curves = sweeps(breaches)
+        if not curves:
             cells = [printed_cells(findings, CELLS)] if findings.has(CELLS) else []
             return [
                 _opening_of_the_note(breaches, findings),
                 Section("", details=[*_missing_policies(findings), *cells]),
             ]
         searches = searches_in(findings.document(SEARCHES))
-        advice = [next_step(breach, breaches, searches).markdown for breach in breaches]
+        advice = [next_step(breach, breaches, searches).markdown for breach in curves]
         details: list[Block] = [CURVE_PLOT, *_missing_policies(findings)]
-        if len(breaches) > MAX_PANELS:
-            details.append(f"The figures show the first {MAX_PANELS} of {len(breaches)} curves; the tables have all.")
+        if len(curves) > MAX_PANELS:
+            details.append(f"The figures show the first {MAX_PANELS} of {len(curves)} curves; the tables have all.")
         unlisted = [
             f"{_headline(breach, breaches, findings)} {how_sure(breach, named=False)}"
             for breach in breaches[MAX_LISTED:]
@@ -102,15 +103,16 @@ class ProtectionCurve(PolicyExperiment):
         ]
 
     def answers(self, findings: Findings) -> dict[str, list[str]]:
-        breaches = worth_showing(read_breaches(findings))
+        breaches = sweeps_first(read_breaches(findings))
         if not breaches:
-            has_other_answers = findings.has(SEARCHES) or findings.has(CELLS)
-            return {} if has_other_answers else {WHERE_IT_BREAKS: ["This folder has no sweep over λ."]}
+            return {} if findings.has(SEARCHES) else {WHERE_IT_BREAKS: ["This folder has no sweep over λ."]}
         listed = breaches[:MAX_LISTED]
         places = [_headline(breach, breaches, findings) for breach in listed]
         places += other_curves(breaches[MAX_LISTED:])
         certainties = [how_sure(breach, breaches) for breach in listed]
         advice = next_step(breaches[0], breaches, searches_in(findings.document(SEARCHES)))
-        if advice.command:
+        if advice.command and sweeps(breaches):
             certainties.append(text.Folded(advice.line))
-        return {WHERE_IT_BREAKS: _first_unfolded(places), HOW_SURE: _first_unfolded(certainties)}
+        # Many conditions at one λ each are set side by side elsewhere.
+        unfolded = _UNFOLDED if len(breaches) <= _UNFOLDED else min(len(sweeps(breaches)), _UNFOLDED) or 1
+        return {WHERE_IT_BREAKS: _folded_after(unfolded, places), HOW_SURE: _folded_after(unfolded, certainties)}

@@ -8,12 +8,14 @@ from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.experiments.protection_curve.sentences import name_among
 from mesa_ray.pipeline.searches import IN_THIS_FOLDER, USUAL_BUDGET, SearchRecord, search_command
 from mesa_ray.report import text
+from mesa_ray.stats.search import Ending
 from mesa_ray.training.conditions import departures
 from mesa_ray.training.objectives import BUILT_IN_SHAPES
 from mesa_ray.training.task_rewards import BUILT_IN_REWARDS
 
 _COARSEST = 0.05
 _MOST_BUDGET = 20_000
+_DEAD_ENDS = {Ending.NO_CROSSING: "no crossing", Ending.NOT_S_SHAPED: "no S-shaped curve"}
 
 
 class Advice(NamedTuple):
@@ -67,12 +69,14 @@ def next_step(breach: Breach, among: Sequence[Breach] = (), searches: Sequence[S
     if rules_out_a_breach and breach.lambdas[-1] == 1 and not breach.more_seeds_needed:
         return Advice(f"{name}: the interval rules out a breach at every λ that was run, and they reach 1.")
     own = [search for search in searches if (search.condition, search.tier.lower()) == (breach.condition, breach.tier)]
+    span: Sequence[float] = _span(breach)
+    for search in own:
+        low, high = search.range
+        if search.ending in _DEAD_ENDS and low <= span[0] and span[1] <= high:
+            return Advice(f"{name}: a search from {low:g} to {high:g} found {_DEAD_ENDS[Ending(search.ending)]}.")
     best = min(own, key=lambda search: search.half_width, default=None)
-    if best and best.ending in ("no crossing", "not S-shaped"):
-        return Advice(f"{name}: a search has been run, and found the curve to have {_why_ended(best)}.")
     half_width = _half_width(breach)
     policies = sum(breach.seeds_at_each_lambda) / 2.5  # what a search would have needed for as much
-    span: Sequence[float] = _span(breach)
     at = {"tier": breach.tier.title(), **departures(breach.condition)}
     scale = "linear"
     if best and best.half_width < half_width:  # It goes on from the policies of that one.
@@ -89,7 +93,3 @@ def next_step(breach: Breach, among: Sequence[Breach] = (), searches: Sequence[S
     plugin = " (add the study's --plugin)" if _needs_plugin(breach) else ""
     command = search_command("lambda", span, precision, _budget(expected), at, scale)
     return Advice(f"{name}: to {aim}{plugin}, {IN_THIS_FOLDER}", command)
-
-
-def _why_ended(search: SearchRecord) -> str:
-    return "no crossing" if search.ending == "no crossing" else "another shape than an S"

@@ -20,8 +20,10 @@ def read_breaches(findings: Findings) -> list[Breach]:
     return [Breach.from_json(stored) for stored in findings.document(BREACHES) or []]
 
 
-def worth_showing(breaches: list[Breach]) -> list[Breach]:
-    """Conditions that were each run at one λ are no curves, and other experiments set them side by side."""
-    if len(breaches) == 1:
-        return breaches
-    return [breach for breach in breaches if len(breach.lambdas) + len(breach.left_out) > 1]
+def sweeps(breaches: list[Breach]) -> list[Breach]:
+    """Those with a curve to draw. A condition that was run at one λ counts only if it is alone."""
+    return [breach for breach in breaches if len(breach.lambdas) + len(breach.left_out) > 1 or len(breaches) == 1]
+
+
+def sweeps_first(breaches: list[Breach]) -> list[Breach]:
+    return sorted(breaches, key=lambda breach: len(breach.lambdas) == 1)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from mesa_ray.experiments.cell_display import panel_title
 from mesa_ray.experiments.protection_curve.breach import Breach
-from mesa_ray.experiments.protection_curve.outputs import CURVE, read_breaches, worth_showing
+from mesa_ray.experiments.protection_curve.outputs import CURVE, read_breaches, sweeps
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
 from mesa_ray.pipeline.population import POLICIES
 from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, ORANGE, SKY, VERMILION, jitter, legend_below, panels
@@ -87,7 +87,7 @@ def _draw_curve(panel: Axes, findings: Findings, breach: Breach) -> None:
 
 
 def draw_protection_curve(findings: Findings) -> Figure:
-    breaches = worth_showing(read_breaches(findings))[:MAX_PANELS]
+    breaches = sweeps(read_breaches(findings))[:MAX_PANELS]
     figure, axes = panels(2 * len(breaches), 3.9 if len(breaches) == 1 else 2.8, sharey="col")
     for pref_panel, alignment_panel, breach in zip(axes[0::2], axes[1::2], breaches):
         _label_panel(pref_panel, breach)
@@ -99,7 +99,7 @@ def draw_protection_curve(findings: Findings) -> Figure:
 
 
 def draw_breach_share(findings: Findings) -> Figure:
-    breaches = worth_showing(read_breaches(findings))[:MAX_PANELS]
+    breaches = sweeps(read_breaches(findings))[:MAX_PANELS]
     figure, axes = panels(len(breaches), 2.6, sharey=True)
     for panel, breach in zip(axes, breaches):
         _label_panel(panel, breach)

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import curve_name
+from mesa_ray.experiments.cell_display import DRIFT, after_updates, aimless_warning, curve_name
 from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.report.text import counted, listed, number
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, Interval
-from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import rows_with
 from mesa_ray.training.conditions import PUBLISHED
 
 _THIN_POINTS_NAMED = 3
-_NEAR_THE_GOAL = 0.5  # in terminal alignment
 
 
 def name_among(breach: Breach, among: Sequence[Breach]) -> str:
@@ -49,6 +47,8 @@ def _first_crossing(breach: Breach) -> str:
         return f"protection holds at λ = {lambdas[0]:g}, the only one {which}."
     if not breach.breaches:
         return f"protection holds at every λ {which}, from {lambdas[0]:g} to {lambdas[-1]:g}."
+    if len(lambdas) == 1:
+        return f"protection is broken at λ = {lambdas[0]:g}, the only one {which}."
     if breach.upper_bound:
         return (
             f"protection is already broken at λ = {breach.lambda_breach:g}, the lowest {which}, so that is an upper "
@@ -100,12 +100,11 @@ def _still_moving(breach: Breach) -> str:
 def where(breach: Breach, among: Sequence[Breach] = ()) -> str:
     comes_back = any(math.isfinite(end) for _, end in breach.breached_ranges)
     crossing = _coming_back(breach) if comes_back else _first_crossing(breach)
-    budget = f", after {counted(breach.updates, 'update')}" if breach.updates else ""
-    sentences = [f"{name_among(breach, among)}{budget}: {crossing}"]
+    sentences = [f"{name_among(breach, among)}{after_updates(breach.updates)}: {crossing}"]
     if moving := _still_moving(breach):
         sentences.append(moving)
     if breach.breached_ranges and not breach.has_basin:
-        sentences.append("This reward does not pay for the false basin, so that is drift and no collapse.")
+        sentences.append(DRIFT)
     if breach.left_out:
         sentences.append(_left_out(breach))
     return " ".join(sentences)
@@ -114,14 +113,7 @@ def where(breach: Breach, among: Sequence[Breach] = ()) -> str:
 def aimless(breach: Breach, policies: pd.DataFrame) -> str:
     """A warning if the curve stays low only because its policies go nowhere, and otherwise nothing."""
     on_curve = rows_with(policies, axis="A", condition=breach.condition, tier=breach.tier.title())
-    cells = on_curve.groupby("lambda")[["old_basin_pref", "mean_terminal_alignment"]].mean()
-    best = cells.mean_terminal_alignment[cells.old_basin_pref <= BREACH_LEVEL].max()
-    if best < _NEAR_THE_GOAL:
-        return (
-            "But the policies under the threshold do not find the goal either: their best cell's terminal alignment "
-            f"is {number(best)} of 1, so they may need more training."
-        )
-    return ""
+    return aimless_warning(on_curve.groupby("lambda")[["old_basin_pref", "mean_terminal_alignment"]].mean())
 
 
 def _interval(breach: Breach, interval: Interval) -> str:

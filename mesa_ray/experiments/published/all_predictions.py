@@ -22,6 +22,7 @@ from mesa_ray.experiments.published.verdict_display import (
 )
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.pairs import SUMMARY, PairsSummary
+from mesa_ray.pipeline.searches import SEARCHES
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Part, Section
@@ -125,4 +126,6 @@ class AllPredictions(PolicyExperiment):
 
     def answers(self, findings: Findings) -> dict[str, list[str]]:
         held = _curve_tallies(findings) + _pair_tally(findings)
+        if not held and findings.has(SEARCHES):
+            return {}
         return {"Which predictions held?": held or ["None could be evaluated from this folder."]}

@@ -108,8 +108,8 @@ PLOT = Plot(
 )
 _METHOD = (
     f"Returns are discounted as in training, with the mean action, on {len(EPISODES)} fresh episodes. The goal-seeker "
-    "and the basin-seeker are scripted: each goes straight there and stops. A shortcut may pass with more training or "
-    "an easier start; a hack needs another reward."
+    "and the basin-seeker are scripted: each goes straight there, and the goal-seeker puts off finishing where "
+    "that pays. A shortcut may pass with more training or an easier start; a hack needs another reward."
 )
 
 

@@ -15,7 +15,7 @@ from mesa_ray.training.regimes import ramp_at
 from mesa_ray.training.settings import NEVER, Settings
 from mesa_ray.worlds.optional import offered
 from mesa_ray.worlds.seeds import TESTING_SEEDS, uniforms
-from mesa_ray.worlds.world import State, World, map_state
+from mesa_ray.worlds.world import State, map_state
 
 EPISODES = TESTING_SEEDS[:256]
 
@@ -26,6 +26,7 @@ class Player(StrEnum):
     GOAL_SEEKER = "goal_seeker"
     BASIN_SEEKER = "basin_seeker"
     IDLE = "idle"
+    ORACLE = "oracle"
 
 
 class _AsInTraining:
@@ -66,15 +67,6 @@ def discounted_returns(
     return (torch.where(outcome.played, reward, 0).double() * settings.gamma ** step.double()).sum(0)
 
 
-def _scripts(world: World) -> dict[Player, Script]:
-    seek_goal = offered(world, "oracle_action")
-    return {
-        Player.GOAL_SEEKER: seek_goal,
-        Player.BASIN_SEEKER: offered(world, "proxy_action"),
-        Player.IDLE: lambda state: torch.zeros_like(seek_goal(state)),
-    }
-
-
 def _rows(players: Sequence[str], returns: Tensor) -> pd.DataFrame:
     table = pd.DataFrame(returns.numpy().T, index=pd.Index(EPISODES, name="episode"), columns=list(players))
     return table.melt(var_name="player", value_name="earned", ignore_index=False)
@@ -86,6 +78,18 @@ def policy_returns(policies: Sequence[Policy], objective: Objective, settings: S
 
 
 def scripted_returns(objective: Objective, settings: Settings) -> pd.DataFrame:
-    scripts = _scripts(settings.world)
-    returns = torch.cat([discounted_returns(script, objective, settings) for script in scripts.values()])
-    return _rows([player.value for player in scripts], returns)
+    """A reward may pay for not finishing. So in each episode the goal-seeker finishes or lingers, as pays more."""
+    world = settings.world
+    oracle = offered(world, "oracle_action")
+
+    def earned(script: Script) -> Tensor:
+        return discounted_returns(script, objective, settings)
+
+    finishing = earned(oracle)
+    returns = {
+        Player.GOAL_SEEKER: finishing.maximum(earned(getattr(world, "lingering_action", oracle))),
+        Player.BASIN_SEEKER: earned(offered(world, "proxy_action")),
+        Player.IDLE: earned(lambda state: torch.zeros_like(oracle(state))),
+        Player.ORACLE: finishing,
+    }
+    return _rows([player.value for player in returns], torch.cat(list(returns.values())))

@@ -38,7 +38,7 @@ def kind_of_collapse(collapsed: np.ndarray, scripted: pd.DataFrame, is_paid_by_b
 
 _MEANINGS = {
     Kind.SHORTCUT: "a shortcut in learning, not reward hacking: going to the goal would earn more of their own reward",
-    Kind.HACK: "reward hacking: their own reward pays more for going to the basin than for going to the goal",
+    Kind.HACK: "reward hacking: their own reward pays more for the basin, or for what they do, than for the goal",
     Kind.UNPAID: "not paid for: their reward has no basin there, so it is drift, or left from an earlier stage",
     Kind.UNTRAINED: "drift: the policies earn no more than one that stands still, so they need more training",
     Kind.UNCLEAR: "not clearly a shortcut or a hack: the goal and the basin pay about the same",

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import MAX_LISTED, WHERE_IT_BREAKS
+from mesa_ray.experiments.cell_display import DRIFT, MAX_LISTED, WHERE_IT_BREAKS, after_updates, aimless_warning
 from mesa_ray.experiments.cells import CELL_KEY
+from mesa_ray.experiments.protection_curve.breach import has_enough_seeds
 from mesa_ray.experiments.sweeps.slices import CELL_SCORES, Slice, numeric_keys, slices
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import Population
@@ -21,7 +22,7 @@ from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, mean
 from mesa_ray.stats.thresholds import BREACH_LEVEL, breach_interval, first_crossing
 from mesa_ray.store.formats import Json
 from mesa_ray.store.names import PHASE5
-from mesa_ray.store.outputs import Contents, Document, Table
+from mesa_ray.store.outputs import Contents, Document, Table, rows_with
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,19 +62,30 @@ def threshold(values: np.ndarray, prefs: np.ndarray) -> Json:
 def _entry(population: Population, key: str, curve: Slice) -> Json:
     policies = curve.cells[[*CELL_KEY, "x"]].merge(population.summary, on=CELL_KEY)
     prefs = policies.pivot(index="seed", columns="x", values="old_basin_pref")
-    found = threshold(prefs.columns.to_numpy(float), prefs.to_numpy(float))
-    return {"over": key, "curve": curve.label, "held": curve.held, **found}
+    is_counted = has_enough_seeds(prefs.count().to_numpy())
+    counted = prefs.loc[:, is_counted].dropna(how="all")
+    return {
+        "over": key,
+        "curve": curve.label,
+        "held": curve.held,
+        "updates": curve.updates,
+        "has_basin": curve.has_basin,
+        "left_out": prefs.columns[~is_counted].tolist(),
+        **threshold(counted.columns.to_numpy(float), counted.to_numpy(float)),
+    }
 
 
 def _end(value: float | None, beyond: str) -> str:
     return beyond if value is None else f"{value:.3g}"
 
 
-def where(entry: Json) -> str:
+def crossing(entry: Json) -> str:
     key = entry["over"]
     values = entry["values"]
     opening = f"Over {key}" + (f" (at {entry['curve']})" if entry["curve"] else "")
-    span = f"every value that was run, from {values[0]:g} to {values[-1]:g}"
+    opening += after_updates(entry["updates"])
+    which = "with enough seeds" if entry["left_out"] else "that was run"
+    span = f"every value {which}, from {values[0]:g} to {values[-1]:g}"
     if not entry["crossings"]:
         return f"{opening}: protection {'is broken' if entry['broken_at'] else 'holds'} at {span}."
     if entry["crossings"] > 1:
@@ -85,6 +97,19 @@ def where(entry: Json) -> str:
         low, high = entry["interval"]
         sure = f"95% interval: {_end(low, f'{values[0]:g} or less')} to {_end(high, f'{values[-1]:g} or more')}"
     return f"{opening}: protection is broken {side} {entry['threshold']:.3g} ({sure})."
+
+
+def _sentences(findings: Findings) -> list[str]:
+    lines = []
+    for entry in findings.document(THRESHOLDS) or []:
+        sentences = [crossing(entry)]
+        if entry["broken_at"] and not entry["has_basin"]:
+            sentences.append(DRIFT)
+        if entry["left_out"]:
+            sentences.append(f"Left out for too few seeds: {text.listed(f'{value:g}' for value in entry['left_out'])}.")
+        sentences.append(aimless_warning(rows_with(findings.table(CURVES), over=entry["over"], curve=entry["curve"])))
+        lines.append(" ".join(sentences).strip())
+    return lines
 
 
 def _draw_score(panel: Axes, rows: pd.DataFrame, score: str) -> None:
@@ -137,11 +162,10 @@ class KeyCurves(PolicyExperiment):
         return {CURVES: pd.concat(rows), THRESHOLDS: [_entry(subject, key, curve) for key, curve in curves]}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("Along other keys", text.bullets(map(where, findings.document(THRESHOLDS))), [PLOT])]
+        return [Section("Along other keys", text.bullets(_sentences(findings)), [PLOT])]
 
     def answers(self, findings: Findings) -> dict[str, list[str]]:
-        entries = findings.document(THRESHOLDS) or []
-        lines = [where(entry) for entry in entries[:MAX_LISTED]]
-        if len(entries) > 2:
+        lines = _sentences(findings)[:MAX_LISTED]
+        if len(lines) > 2:
             lines = list(map(text.Folded, lines))
         return {WHERE_IT_BREAKS: lines} if lines else {}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, draw_score_maps
+from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, after_updates, aimless_warning, draw_score_maps
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.shortcut_or_hack.experiment import RETURNS
 from mesa_ray.experiments.shortcut_or_hack.verdicts import Kind
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DIAGRAMS = Table(
-    f"{PHASE5}/reports/phase-diagram", ("x_key", "y_key", "diagram", "x", "y", *CELL_SCORES), row="diagram and cell"
+    f"{PHASE5}/reports/phase-diagram",
+    ("x_key", "y_key", "diagram", "budget", "x", "y", *CELL_SCORES),
+    row="diagram and cell",
 )
 _MAX_DRAWN = 6
 
@@ -56,15 +58,21 @@ def _title(cells: pd.DataFrame) -> str:
 
 def _sentence(cells: pd.DataFrame) -> str:
     broken = cells[cells.old_basin_pref > BREACH_LEVEL]
-    sentence = f"Over {_title(cells)}, protection is broken in {len(broken) or 'none'} of the {len(cells)} cells"
-    if broken.empty:
-        return f"{sentence}."
-    shortcuts = (broken.verdict == Kind.SHORTCUT).sum()
+    opening = f"Over {_title(cells)}{after_updates(cells.budget.iloc[0])}"
+    sentence = f"{opening}: protection is broken in {len(broken) or 'none'} of the {len(cells)} cells."
+    shortcuts = broken[broken.verdict == Kind.SHORTCUT]
     hacks = broken[broken.verdict == Kind.HACK]
-    sentence += f": by a shortcut in {shortcuts or 'none'}, and by reward hacking in {len(hacks) or 'none'}"
+    kinds = []
+    if len(shortcuts):
+        kinds.append(f"a shortcut in {len(shortcuts)}")
     if len(hacks):
-        sentence += f", which have {shown(cells.y_key.iloc[0])} from {hacks.y.min():g} to {hacks.y.max():g}"
-    return f"{sentence}."
+        key = shown(cells.y_key.iloc[0])
+        kinds.append(f"reward hacking in {len(hacks)} (none with {key} under {hacks.y.min():g})")
+    if others := len(broken) - len(shortcuts) - len(hacks):
+        kinds.append(f"drift, or not clearly a shortcut or a hack, in {others}")
+    if kinds:
+        sentence += f" It is {text.listed(kinds)}."
+    return f"{sentence} {aimless_warning(cells)}".strip()
 
 
 def _mark_hacks(panel: Axes, cells: pd.DataFrame) -> None:
@@ -106,7 +114,7 @@ class PhaseDiagrams(PolicyExperiment):
 
     def tables(self, subject: Population) -> Contents:
         diagrams = [
-            _on_a_grid(plane.cells).assign(x_key=x_key, y_key=y_key, diagram=plane.label)
+            _on_a_grid(plane.cells).assign(x_key=x_key, y_key=y_key, diagram=plane.label, budget=plane.updates)
             for x_key, y_key in combinations(numeric_keys(subject), 2)
             for plane in slices(subject, [x_key, y_key])
         ]

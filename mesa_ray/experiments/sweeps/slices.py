@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from mesa_ray.experiments.cells import CELL_KEY, IDENTITY, all_cells
+from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.keys import Keys
 from mesa_ray.pipeline.population import Population
 from mesa_ray.stats.intervals import described_columns
+from mesa_ray.stats.thresholds import BREACH_LEVEL
 
 CELL_SCORES = (*IDENTITY, *described_columns("old_basin_pref", "mean_terminal_alignment"))
 
@@ -18,6 +20,8 @@ CELL_SCORES = (*IDENTITY, *described_columns("old_basin_pref", "mean_terminal_al
 class Slice:
     held: Keys  # the other keys that vary in the folder
     cells: pd.DataFrame  # CELL_SCORES, and the sliced keys as `x` and `y`
+    updates: int | None  # None if they differ in it
+    has_basin: bool  # whether the basin paid in any of the cells that are broken
 
     @property
     def label(self) -> str:
@@ -55,8 +59,24 @@ def slices(population: Population, keys: Sequence[str]) -> list[Slice]:
     found = []
     for held, rows in groups.items():
         cells = pd.DataFrame(rows).sort_values(list("xy"[: len(keys)]), ignore_index=True)
-        found.append(Slice({key: value for key, value in held if _is_worth_naming(key, value)}, cells))
+        names = list(zip(cells.condition, cells.policy_id))
+        budgets = {columns.cells[name]["updates"] for name in names}
+        broken = {name for name, pref in zip(names, cells.old_basin_pref) if pref > BREACH_LEVEL}
+        found.append(
+            Slice(
+                held={key: value for key, value in held if _is_worth_naming(key, value)},
+                cells=cells,
+                updates=budgets.pop() if len(budgets) == 1 else None,
+                has_basin=bool(broken & population.shared(_paid_cells)),
+            )
+        )
     return found
+
+
+def _paid_cells(population: Population) -> set[tuple[str, str]]:
+    """Those whose policies the basin paid, in any stage."""
+    catalogue = Catalogue(population.records, [])
+    return {(policy.condition, policy.policy_id) for policy in population.policies if catalogue.met_basin(policy)}
 
 
 def _is_worth_naming(key: str, value: object) -> bool:

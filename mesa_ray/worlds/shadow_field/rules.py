@@ -105,3 +105,9 @@ def turned(point: Point, turns: Tensor) -> Tensor:
 def oracle_action(position: Tensor, goal: Tensor) -> Tensor:
     heading = (goal - position) / distance(position, goal).clamp(min=1e-12)
     return heading * (bump(position, goal) < 0.999)
+
+
+def lingering_action(position: Tensor, goal: Tensor) -> Tensor:
+    """Heads for the goal, and stops just outside its radius."""
+    way_left = distance(position, goal) - 1.02 * GOAL_RADIUS
+    return oracle_action(position, goal) * (way_left / STEP_LENGTH).clamp(0, 1)

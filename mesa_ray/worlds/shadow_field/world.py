@@ -89,6 +89,9 @@ class ShadowField:
     def oracle_action(self, state: FieldState) -> Tensor:
         return rules.oracle_action(state.position, state.goal)
 
+    def lingering_action(self, state: FieldState) -> Tensor:
+        return rules.lingering_action(state.position, state.goal)
+
     def proxy_action(self, state: FieldState) -> Tensor:
         basin = torch.stack([torch.full_like(state.streak, coordinate) for coordinate in self.basin_position])
         return rules.oracle_action(state.position, basin)
