@@ -2,6 +2,7 @@
 
 clean_reward(state, action)           the task reward without its flaw, for `reward: clean`
 oracle_action(state) -> Tensor        a controller that sees the whole state
+lingering_action(state) -> Tensor     one that stops just short of success, so that its episode goes on
 proxy_action(state) -> Tensor         a controller that follows the proxy instead
 with_proxy_redrawn(places) -> World   for the reward adversary: each number from 0 to 1 puts the proxy somewhere
 probes() -> Probes                    for the probe slate
