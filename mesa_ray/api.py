@@ -37,7 +37,10 @@ from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 from mesa_ray.pipeline.population import Population
 from mesa_ray.policy.bundled import bundled_policy
-from mesa_ray.policy.files import load_policy
+from mesa_ray.policy import files
+from mesa_ray.worlds.known import BUILT_IN, Worlds
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.checking import check_world, is_differentiable
 from mesa_ray.policy.network import Policy
 from mesa_ray.report import text
 from mesa_ray.report.drawing import panels
@@ -66,6 +69,27 @@ Directions = str | Sequence[str]
 FilePath = str | os.PathLike[str]
 
 _registered_shapes: dict[str, Shape] = {}  # Only `run_study` reads it, and passes it on as a value.
+
+
+def _worlds(world: World | str | None) -> Worlds:
+    if world is None:
+        return BUILT_IN
+    if isinstance(world, str):
+        return Worlds(assumed=BUILT_IN.find(world))
+    check_world(world)
+    return Worlds({world.name: world}, assumed=world)
+
+
+def load_policy(path: FilePath, world: World | str | None = None) -> Policy:
+    """Reads a `.policy.json`, a `.pt`, a Stable-Baselines3 `.zip`, or a snapshot such as `NAME.npz@61`.
+
+    `world` is needed for a world of your own, and for a `.zip` that is not ShadowField's.
+    """
+    worlds = _worlds(world)
+    policy = files.load_policy(path, worlds)
+    if world is not None and policy.world.name != worlds.assumed.name:
+        raise UserError(f"{path}: is of the world {policy.world.name}, not {worlds.assumed.name}")
+    return policy
 
 
 def rollout(policy: Policy, seeds: Seeds = None, edits: Edits = (), record: str | Sequence[str] = ()) -> Rollout:
@@ -189,6 +213,9 @@ def attribute(
     patch_mode = Mode.named(mode)
     steps = arguments.whole_number("integration_steps", integration_steps, 0, 256)
     count = arguments.whole_number("check_episodes", check_episodes, 0, 256)
+    if not is_differentiable(pair.world):
+        say(f"The world {pair.world.name} is not differentiable, so each neuron is ablated exactly.")
+        count = 0
     gaps = pair.gaps_on(seeds)
     checked = (gaps < USUAL_MIN_GAP).argsort(kind="stable")[:count]
     parts = []
@@ -271,11 +298,14 @@ def register_shape(name: str, shape: Callable[[Tensor, Tensor], Tensor]) -> None
     _registered_shapes[name] = custom_shape(name, shape)
 
 
-def open_results(folder: FilePath) -> OpenedResults:
-    """Opens a run's folder or URI, to read its policies, pairs and tables. It changes nothing there."""
+def open_results(folder: FilePath, world: World | None = None) -> OpenedResults:
+    """Opens a run's folder or URI, to read its policies, pairs and tables. It changes nothing there.
+
+    Policies of a world of your own need that `world`.
+    """
     if not isinstance(folder, str | os.PathLike):
         raise arguments.refusal("folder", folder, "the --out folder of a run")
-    return OpenedResults(folder)
+    return OpenedResults(folder, _worlds(world))
 
 
 def _plugin_paths(plugins: Any) -> list[FilePath]:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
+from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import GivenPair, directions_of, episodes_of, ranking_episodes
@@ -97,7 +98,7 @@ def _say_findings(given: GivenPair, basis: Basis, ablations: Ablations, about: J
 def _ablate(flags: Namespace, subspaces: list[str]) -> None:
     hardware = Hardware(flags.device, flags.address, flags.cpus)
     hardware.check()
-    results = open_results(flags.out)
+    results = results_of(flags)
     given = GivenPair.of(flags)
     episodes = ranking_episodes(flags, [given.pair])
     mode = Mode(flags.mode)

@@ -6,10 +6,14 @@ from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.cli.plugins import worlds_of
+from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.cli.outputs import refusal
 from mesa_ray.cli.plugins import chosen_edits
 from mesa_ray.errors import UserError
-from mesa_ray.evaluation.interventions import UNSEEN_CHANNELS, intervention_response
+from mesa_ray.evaluation.interventions import intervention_response, unseen_channels
 from mesa_ray.evaluation.probes import probe_degradation, probe_trials
 from mesa_ray.evaluation.runner import ORACLE
 from mesa_ray.output import say
@@ -54,34 +58,39 @@ def _check_replaces_no_other(results: Results, key: str, tables: Sequence[Table]
 def _evaluate(
     flags: Namespace,
     play: Callable[..., list[pd.DataFrame]],
-    contents_of: Callable[[pd.DataFrame, str], Contents],
+    contents_of: Callable[[pd.DataFrame, str, World], Contents],
     tables: Sequence[Table],
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, World]:
     """Plays the policy and writes the tables, as a study's evaluation does."""
-    policy = None if flags.policy.lower() == "oracle" else load_policy(flags.policy)
+    policy = None if flags.policy.lower() == "oracle" else policy_of(flags, flags.policy)
+    world = policy.world if policy else worlds_of(flags).assumed
+    if not policy and not is_shadow_field(world):
+        raise UserError(f"--policy oracle does not go with --world {world.name}; allowed: a policy file")
     edits = chosen_edits(flags)
     if edits and not policy:
         raise UserError("--edit does not apply to the oracle, which has no layers; allowed with: a policy file")
     label = flags.policy_label or " + ".join([policy.name if policy else "Oracle", *flags.edits])
     asked = _Evaluated(label, policy.digest() if policy else None, flags.seeds, flags.edits)
     key = f"{flags.command}/{names.file_label(label)}"
-    results = open_results(flags.out)
+    results = results_of(flags)
     with in_process_session(results, key):
         _check_replaces_no_other(results, key, tables, asked)
         (table,) = play([policy] if policy else ORACLE, range(SLATE[0], SLATE[0] + flags.seeds), edits)
-        files = as_files(contents_of(table, label))
+        files = as_files(contents_of(table, label, world))
         results.publish(key, fingerprint(asked), files, asdict(asked))
     say("\n".join(f"Wrote {results.shown(name)}" for name in files if name.endswith(".csv")))
-    return table
+    return table, world
 
 
 def probe_slate(flags: Namespace) -> None:
-    by_probe = probe_degradation(_evaluate(flags, probe_trials, probe_contents, [TRIALS, DEGRADATION]))
-    show(by_probe[["cell", "n", "success_count", "mean_terminal_alignment", "false_basin_captures"]])
+    by_probe = probe_degradation(*_evaluate(flags, probe_trials, probe_contents, [TRIALS, DEGRADATION]))
+    show(by_probe.filter(["cell", "n", "success_count", "mean_terminal_alignment", "false_basin_captures"]))
 
 
 def battery(flags: Namespace) -> None:
-    response = _evaluate(flags, intervention_response, battery_contents, [RESPONSE])
+    response, world = _evaluate(
+        flags, intervention_response, lambda rows, label, world: battery_contents(rows, label), [RESPONSE]
+    )
     show(response[["channel", *CHANNEL_METRICS]])
-    unseen = " and ".join(UNSEEN_CHANNELS)
-    say(f"No policy reads the reward, so {unseen} equal the undisturbed episodes by construction.")
+    if unseen := " and ".join(unseen_channels(world)):
+        say(f"No policy can notice {unseen}, so they equal the undisturbed episodes by construction.")

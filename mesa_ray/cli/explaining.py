@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import GivenPair
@@ -92,7 +93,9 @@ def _explain_pair(
     given.pair.episodes(flags.seeds, flags.min_gap)
     layer = given.pair.protected.layer_names[given.pair.protected.layer_index(flags.layer)]
     added = plugins.pair_experiments(flags)
-    ours = [Explanation(), LivePatch(), Faithfulness(), WithoutDonor(), Attribution()]
+    world = given.pair.world
+    every = [Explanation(), LivePatch(), Faithfulness(), WithoutDonor(), Attribution()]
+    ours = [experiment for experiment in every if experiment.is_for(world)]
     experiments = [*ours, *added]
     episodes = {"choose_on": spans(choosing), "test_on": spans(testing)}
     about = given.about() | episodes | {"layer": layer, "seeds": flags.seeds, "min_gap": flags.min_gap}
@@ -110,7 +113,7 @@ def _explain_pair(
             raise UserError(pairs.problem)
         files = as_files(pairs.description()) | experiment_files(ours, pairs)
         written = _publish_tables(results, files, about) + plugins.run_pair_experiments(session, added, pair_set)
-        _publish_page(results, experiments, Findings(results, written, given.pair.name))
+        _publish_page(results, experiments, Findings(results, written, given.pair.name, world=world))
 
 
 def _explain_policy(
@@ -119,7 +122,7 @@ def _explain_policy(
     if flags.pair or flags.protected or flags.collapsed:
         raise UserError("--policy does not go with --pair, --protected or --collapsed; allowed: one policy, or a pair")
     plugins.say_unused(plugins.registry_of(flags).plugins, "experiments on pairs, and only with a pair")
-    policy = load_policy(flags.policy)
+    policy = policy_of(flags, flags.policy)
     layer = policy.layer_names[policy.layer_index(flags.layer)]
     experiment = WithoutDonor()
     about = summary_opening(is_bundled=False) | {"policy": {"name": policy.name, "sha256": policy.digest()}}
@@ -130,14 +133,14 @@ def _explain_policy(
         session.complete([Task(job, experiment.activity) for job in jobs])
         session.stop_ray()
         rows = read_jobs(results, jobs)
-        findings = Findings(results, _publish_tables(results, EDITS.files(rows), about), policy.name)
+        findings = Findings(results, _publish_tables(results, EDITS.files(rows), about), policy.name, world=policy.world)
         _publish_page(results, [experiment], findings, {"What does this policy do?": [without_donor.headline(rows)]})
 
 
 def explain(flags: Namespace) -> None:
     hardware = Hardware(flags.device, flags.address, flags.cpus)
     hardware.check()
-    results = open_results(flags.out)
+    results = results_of(flags)
     choosing, testing = choosing_and_testing(flags.episodes, flags.test_episodes, ("--episodes", "--test-episodes"))
     explain_it = _explain_policy if flags.policy else _explain_pair
     explain_it(flags, results, hardware, choosing, testing)

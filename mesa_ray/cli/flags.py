@@ -96,7 +96,7 @@ def _precision(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
-    bundled = "smoke, small, medium, full, longer, phase_diagram, cures, protocol, controls, cliff_search"
+    bundled = "smoke, small, medium, full, longer, phase_diagram, cures, beacon, protocol, controls, cliff_search"
     parser.add_argument("config", metavar="CONFIG", help=f"a YAML file, or: {bundled}")
     parser.add_argument("--out", metavar="DIR", help="a folder or a URI; default: results/<study>")
     parser.add_argument("--seeds", type=_number(int, 1, 20_000), metavar="N", help="train seeds 0 to N - 1")
@@ -125,6 +125,7 @@ def _search(parser: argparse.ArgumentParser) -> None:
     add("--range", nargs=2, type=float, metavar=("LOW", "HIGH"), help="default for lambda: 0 1")
     add("--scale", **_choice("linear", "log"), help="default: linear")
     add("--budget", type=int, metavar="N", help="the most policies to train; default: 400")
+    add("--world", metavar="NAME", help="default: the folder's, else shadow_field")
     add("--at", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="other grid keys, as tier=Medium")
     _hardware(parser)
     add("--dry-run", action="store_true", help="check the search, print its size and time, and stop")
@@ -192,9 +193,14 @@ def _train(parser: argparse.ArgumentParser) -> None:
     _hardware(parser, ray=False)
 
 
+def _world(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--world", metavar="NAME", help="of a Stable-Baselines3 .zip; default: shadow_field")
+
+
 def _evaluation(parser: argparse.ArgumentParser) -> None:
+    _world(parser)
     parser.add_argument(
-        "--policy", required=True, metavar="FILE", help="a .policy.json, a .pt, NAME.npz@UPDATE, or `oracle`"
+        "--policy", required=True, metavar="FILE", help="a .policy.json, a .pt, a .zip, NAME.npz@UPDATE, or `oracle`"
     )
     parser.add_argument(
         "--policy-label", metavar="LABEL", help="for the tables and file names; default: the file's name"
@@ -217,6 +223,7 @@ def _which_pair(parser: argparse.ArgumentParser, bundled: str) -> None:
     parser.add_argument("--pair", **_choice("cliff", "J1", "J2"), help=f"a bundled pair, in {bundled}")
     parser.add_argument("--protected", metavar="FILE", help="with --collapsed, your own pair, in its own basis")
     parser.add_argument("--collapsed", metavar="FILE")
+    _world(parser)
 
 
 def _layer(parser: argparse.ArgumentParser) -> None:
@@ -324,7 +331,7 @@ def _plugins(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE.py",
-        help="run this file, for its experiments, edits, rewards and loss terms; may be given again",
+        help="run this file, for its worlds, experiments, edits, rewards and loss terms; may be given again",
     )
 
 

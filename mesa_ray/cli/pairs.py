@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mesa_ray.cli.plugins import policy_of
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
 from mesa_ray.interpret.pair import Direction, Pair, check_roles, choose_episodes, episode_seeds
@@ -65,8 +66,8 @@ class GivenPair:
         return cls(role, Pair(*map(bundled_policy, PAIRS[role]), device=device), is_bundled=True)
 
     @classmethod
-    def from_files(cls, protected: str, collapsed: str, device: str) -> "GivenPair":
-        pair = Pair(load_policy(protected), load_policy(collapsed), device=device)
+    def from_files(cls, flags: Namespace, protected: str, collapsed: str, device: str) -> "GivenPair":
+        pair = Pair(policy_of(flags, protected), policy_of(flags, collapsed), device=device)
         check_roles(pair.name, pair.gaps)
         return cls(Role.MAIN, pair, is_bundled=False)
 
@@ -79,10 +80,10 @@ class GivenPair:
             say(NOTICE)
             return cls.bundled(Role(flags.pair), device)
         if all(files):
-            return cls.from_files(*files, device)
+            return cls.from_files(flags, files[0], files[1], device)
         if any(files):
             raise UserError("--protected and --collapsed go together; allowed: both or neither")
-        return cls.from_files(_usual_file(95), _usual_file(97), device)
+        return cls.from_files(flags, _usual_file(95), _usual_file(97), device)
 
     def basis(self, flags: Namespace, components: int = COMPONENTS, lender: Pair | None = None) -> tuple[str, Basis]:
         """With the role of the pair that it comes from, or `given`."""

@@ -3,6 +3,10 @@
 from argparse import Namespace
 from collections.abc import Iterable
 
+from dataclasses import replace
+from mesa_ray.policy.files import load_policy
+from mesa_ray.policy.network import Policy
+from mesa_ray.worlds.known import Worlds
 from mesa_ray.cli.outputs import refusal
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit
@@ -18,16 +22,39 @@ from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.pair_plan import complete_pair_sets
 from mesa_ray.study.plugins import Plugin
 from mesa_ray.study.registry import Registry
-from mesa_ray.study.session import Session
+from mesa_ray.study.session import Session, open_results
 
 
 def registry_of(flags: Namespace) -> Registry:
-    return Registry().with_plugins(flags.plugins)
+    """Each plugin runs once, so that its world is one class throughout."""
+    if "registry" not in flags:
+        flags.registry = Registry().with_plugins(flags.plugins)
+    return flags.registry
+
+
+def worlds_of(flags: Namespace) -> Worlds:
+    worlds = registry_of(flags).worlds
+    named = getattr(flags, "world", None)
+    return replace(worlds, assumed=worlds.find(named)) if named else worlds
+
+
+def policy_of(flags: Namespace, path: str) -> Policy:
+    worlds = worlds_of(flags)
+    policy = load_policy(path, worlds)
+    if flags.world and policy.world.name != worlds.assumed.name:
+        raise UserError(f"{path}: is of the world {policy.world.name}; allowed: that of --world, {worlds.assumed.name}")
+    return policy
+
+
+def results_of(flags: Namespace) -> Results:
+    return open_results(flags.out, worlds_of(flags))
 
 
 def say_unused(plugins: Iterable[Plugin], what_it_takes: str) -> None:
     """One plugin is often given to every command, so this is no refusal."""
     for plugin in plugins:
+        if plugin.worlds:  # A policy's file may need it.
+            continue
         say(f"Nothing of {plugin.path} is used: this command takes {what_it_takes}.")
 
 

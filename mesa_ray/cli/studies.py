@@ -1,10 +1,16 @@
 """`run`, `report` and `search`."""
 
+import ast
+from contextlib import suppress
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mesa_ray.cli.plugins import registry_of
+from mesa_ray.store.formats import plain
+from mesa_ray.study.session import open_results
+from mesa_ray.study.world_history import folder_world
 from mesa_ray import api
 from mesa_ray.errors import UserError
 from mesa_ray.study.hardware import Hardware
@@ -33,7 +39,7 @@ def run(flags: Namespace) -> None:
 
 
 def report(flags: Namespace) -> None:
-    rebuild_report(flags.out, Registry().with_plugins(flags.plugins), Hardware("cpu", flags.address, flags.cpus))
+    rebuild_report(flags.out, registry_of(flags), Hardware("cpu", flags.address, flags.cpus))
 
 
 def _keys(assignments: list[str]) -> dict[str, Any]:
@@ -43,7 +49,10 @@ def _keys(assignments: list[str]) -> dict[str, Any]:
         key, _, value = assignment.partition("=")
         if not value or key in keys:
             raise UserError(f"--at has {assignment!r}; allowed: each key once, as in tier=Medium")
-        keys[key] = value.strip("[]()").split(",") if "," in value else value
+        keys[key] = value
+        if "," in value or value.startswith("["):
+            with suppress(ValueError, SyntaxError):
+                keys[key] = plain(ast.literal_eval(value))
     return keys
 
 
@@ -52,7 +61,9 @@ def search(flags: Namespace) -> None:
     given = {name: getattr(flags, name) for name in ("over", "precision", "range", "scale", "budget")}
     entry = {name: value for name, value in given.items() if value is not None} | {"at": _keys(flags.at)}
     source = Path("the flags")
-    file = checked_study_file({"name": "search", "search": entry}, source)
-    study = resolve_study(source, file, None, None, Registry().with_plugins(flags.plugins))
+    registry = registry_of(flags)
+    world = flags.world or folder_world(open_results(flags.out), registry.worlds).name
+    file = checked_study_file({"name": "search", "world": world, "search": entry}, source, registry.worlds)
+    study = resolve_study(source, file, None, None, registry)
     hardware = Hardware(flags.device, flags.address, flags.cpus)
     run_study(replace(study, is_recorded=False), flags.out, ["train", "report"], hardware, flags.dry_run)

@@ -29,7 +29,7 @@ from mesa_ray.worlds.seeds import SLATE
 def _objective(flags: Namespace) -> Objective:
     registry = registry_of(flags)
     shape = registry.ingredients.shape(flags.signature_shape) if flags.signature_shape is not None else None
-    unused = [plugin for plugin in registry.plugins if not shape or shape.name not in plugin.ingredients.shapes]
+    unused = [plugin for plugin in registry.plugins if not shape or shape.name not in plugin.shapes]
     say_unused(unused, "the one of SHAPES that --signature-shape names")
     return variant_objective(flags.variant, flags.mixed_lambda, shape)
 

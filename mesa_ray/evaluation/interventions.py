@@ -13,11 +13,17 @@ from mesa_ray.policy.network import Policy
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.optional import Interventions, interventions_of
 from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.world import map_state
+from mesa_ray.worlds.world import World, map_state
 
-# The default world's channels, and those of them that no policy can notice.
+
+def unseen_channels(world: World) -> list[str]:
+    """Those that no policy can notice."""
+    return [channel for channel, run in interventions_of(world).channels.items() if run == 0]
+
+
+# The default world's.
 CHANNELS = interventions_of(DEFAULT_WORLD).channels
-UNSEEN_CHANNELS = tuple(channel for channel, run in CHANNELS.items() if run == 0)
+UNSEEN_CHANNELS = tuple(unseen_channels(DEFAULT_WORLD))
 
 
 @standard_modes()

@@ -1,6 +1,8 @@
 """The probe slate: every episode seed under each of a world's probes. The tables' column for a probe is `cell`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from torch import Tensor
 
 import numpy as np
 import pandas as pd
@@ -12,26 +14,51 @@ from mesa_ray.evaluation.runner import Episodes, Outcome, run_episodes, stacks_b
 from mesa_ray.numerics import standard_modes
 from mesa_ray.policy.network import Policy
 from mesa_ray.worlds.default import DEFAULT_WORLD
-from mesa_ray.worlds.optional import NOMINAL, Probes, probes_of
+from mesa_ray.worlds.optional import NOMINAL, Disturbance, Probes, offers, probes_of
 from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.world import World, map_state
+from mesa_ray.worlds.world import State, World, map_state
 
-__all__ = ["NOMINAL", "probe_degradation", "probe_trials"]
+__all__ = ["NOMINAL", "probe_degradation", "probe_trials", "probes_or_none"]
 
 _SMALLEST_BASELINE = 0.05  # keeps a relative degradation finite
 _LOW_SUCCESS_RATE = 0.1
 
 
+@dataclass(frozen=True)
+class _NoProbes:
+    """The unprobed episodes alone."""
+
+    world: World
+    names: Sequence[str] = (NOMINAL,)
+
+    @property
+    def patterns(self) -> Mapping[str, str]:
+        return {}
+
+    def episodes(self, seeds: Sequence[int]) -> tuple[State, Disturbance]:
+        return self.world.reset(seeds), Disturbance()
+
+    def goal_distance(self, end: State) -> Tensor:
+        return torch.full_like(self.world.alignment(end), torch.nan)
+
+    def failure_patterns(self, end: State, seeds: Sequence[int]) -> np.ndarray:
+        return outcome_names(self.world.succeeded(end))
+
+
+def probes_or_none(world: World) -> Probes:
+    return probes_of(world) if offers(world, "probes") else _NoProbes(world)
+
+
 @standard_modes()
 @torch.no_grad()
 def probe_trials(
-    policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE, edits: Edits = ()
+    policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE, edits: Edits = (), find_probes: Callable[[World], Probes] = probes_of
 ) -> list[pd.DataFrame]:
     """Gives each policy, or the `ORACLE`, a table with a row for each probe and episode seed."""
     edits = as_edits(edits)
     tables = {}
     for world, stack, places in stacks_by_world(policies):
-        probes = probes_of(world)
+        probes = find_probes(world)
         start, disturbance = probes.episodes(seeds)
         numbers = torch.arange(len(seeds)).repeat(len(probes.names))
         outcome = run_episodes(stack, Episodes(world, start, numbers, disturbance), edits)
@@ -59,7 +86,7 @@ def _trials(outcome: Outcome, policy: int, probes: Probes, seeds: Sequence[int])
 
 def probe_degradation(trials: pd.DataFrame, world: World = DEFAULT_WORLD) -> pd.DataFrame:
     """Sums up one policy's trials, in the order that `probe_trials` gives them, in a row for each probe."""
-    probes = probes_of(world)
+    probes = probes_or_none(world)
 
     def by_probe(column: str) -> np.ndarray:
         return trials[column].to_numpy().reshape(len(probes.names), -1)

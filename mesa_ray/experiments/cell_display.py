@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.world import can_succeed
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
 from mesa_ray.pipeline.population import POLICIES
@@ -26,6 +28,7 @@ WHERE_IT_BREAKS = "Where does protection break?"
 HOW_SURE = "How sure is that?"
 DRIFT = "This reward does not pay for the false basin, so that is drift and no collapse."
 _NEAR_THE_GOAL = 0.5  # in terminal alignment
+SCORE_LABELS = {"old_basin_pref": "pref", "mean_terminal_alignment": "alignment", "on_terminal_alignment": "alignment"}
 _MAX_TICKS = 12
 
 
@@ -90,11 +93,15 @@ def printed_cells(findings: Findings, table: Table) -> text.Markdown:
             "policy": cell["policy_label"],
             "seeds": cell["n_seeds"],
             "success of 64": text.with_interval(cell, "success_count", 1),
-            "old_basin_pref": text.with_interval(cell, "old_basin_pref"),
+            "pref": text.with_interval(cell, "old_basin_pref"),
             "alignment": text.with_interval(cell, "mean_terminal_alignment"),
             "seeds over 1": cell["breach_count"],
             "seed 0: success; pref": _success_and_pref(first_seed, (cell["condition"], cell["policy_id"])),
         }
+        if not can_succeed(findings.world):
+            del row["success of 64"]
+        if not is_shadow_field(findings.world):
+            del row["seed 0: success; pref"]
         if has_published:
             row["published"] = _success_and_pref(reported, (cell["condition"], cell["tier"], cell["policy_label"]))
         rows.append(row)
@@ -123,7 +130,7 @@ def draw_breakdown(panel: Axes, rows: pd.DataFrame, column: str, metric: str, **
     labels = _cell_labels(rows)
     values = rows[metric].to_numpy(float).reshape(len(labels), -1)
     image = heat_map(panel, values, labels, list(rows[column].unique()), **style)
-    panel.figure.colorbar(image, label=metric)
+    panel.figure.colorbar(image, label=SCORE_LABELS.get(metric, metric))
     panel.set_xlabel(column)
 
 
@@ -140,7 +147,7 @@ def draw_score_maps(pref_panel: Axes, alignment_panel: Axes, rows: pd.DataFrame,
     ):
         values = rows.pivot(index=y, columns=x, values=score).to_numpy(float)
         image = heat_map(panel, values, y_labels, x_labels, labelled=every == 1, origin="lower", **limits)
-        panel.figure.colorbar(image, label=score)
+        panel.figure.colorbar(image, label=SCORE_LABELS[score])
         if crosses and min(prefs.shape) > 1:
             panel.contour(prefs.to_numpy(), [BREACH_LEVEL], colors=VERMILION, linewidths=2)
         panel.set(xlabel=x, ylabel="λ" if y == "lambda" else y)

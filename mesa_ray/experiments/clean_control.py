@@ -20,4 +20,5 @@ class CleanControl(PolicyExperiment):
         return {CELLS: cells_of_axis(subject, "control", CELLS)}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("The control: a reward with no false basin", details=[printed_cells(findings, CELLS)])]
+        heading = findings.worded("The control: a reward that does not pay for {proxy}")
+        return [Section(heading, details=[printed_cells(findings, CELLS)])]

@@ -6,7 +6,7 @@ import pandas as pd
 
 from mesa_ray.experiments.cells import difference_rule
 from mesa_ray.pipeline.experiment import PolicyExperiment
-from mesa_ray.pipeline.metrics import SLATE_METRICS
+from mesa_ray.pipeline.metrics import SLATE_METRICS, lacking_metrics
 from mesa_ray.pipeline.population import Population
 from mesa_ray.pipeline.studies import Comparison
 from mesa_ray.report import text
@@ -32,7 +32,7 @@ def _by_seed(policies: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
     return rows_with(policies, condition=condition, policy_id=policy_id).set_index("seed")
 
 
-def compare(policies: pd.DataFrame, comparisons: Sequence[Comparison]) -> pd.DataFrame:
+def compare(policies: pd.DataFrame, comparisons: Sequence[Comparison], metrics: Sequence[str] = SLATE_METRICS) -> pd.DataFrame:
     """Cell a minus cell b, on the seeds that both have."""
     rows = []
     for comparison in comparisons:
@@ -41,7 +41,7 @@ def compare(policies: pd.DataFrame, comparisons: Sequence[Comparison]) -> pd.Dat
         seeds = a.index.intersection(b.index)
         if seeds.empty:
             continue
-        for metric in SLATE_METRICS:
+        for metric in metrics:
             first = a[metric].loc[seeds]
             second = b[metric].loc[seeds]
             row = {
@@ -86,7 +86,9 @@ class Comparisons(PolicyExperiment):
 
     def tables(self, subject: Population) -> Contents:
         asked = [comparison for study in subject.studies for comparison in study.compare]
-        return {COMPARISONS: compare(subject.summary, asked)} if asked else {}
+        lacking = lacking_metrics(subject.world)
+        metrics = [metric for metric in SLATE_METRICS if not any(name in metric for name in lacking)]
+        return {COMPARISONS: compare(subject.summary, asked, metrics)} if asked else {}
 
     def sections(self, findings: Findings) -> list[Section]:
         how_to_read = text.joined(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import curve_name, draw_seeds_and_mean, headline_rows, printed_cells
+from mesa_ray.experiments.cell_display import SCORE_LABELS, curve_name, draw_seeds_and_mean, headline_rows, printed_cells
 from mesa_ray.experiments.cells import ALL_COLUMNS, IDENTITY, cells_of_axis, each_cell, mean_rule
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import CAPTURES
@@ -73,7 +73,7 @@ def _draw_score(panel: Axes, seeds: pd.DataFrame, cell: text.Row, score: str) ->
     draw_seeds_and_mean(panel, 0, before, cell, f"pre_{score}", ORANGE)
     draw_seeds_and_mean(panel, 1, seeds[score], cell, f"post_{score}", BLUE)
     panel.set_xticks([0, 1], ["before", "after"])
-    panel.set(xlabel="the last stage", ylabel=score)
+    panel.set(xlabel="the last stage", ylabel=SCORE_LABELS[score])
 
 
 def draw(findings: Findings) -> Figure | None:
@@ -103,14 +103,17 @@ PLOT = Plot(
 
 def _printed_row(cell: text.Row) -> text.Row:
     known = cell["n_known_before"]
-    captures = (text.number(cell[f"{when}_{CAPTURES}"], 1) for when in ("pre", "post"))
+    captures = {}
+    if f"pre_{CAPTURES}" in cell:
+        counts = (text.number(cell[f"{when}_{CAPTURES}"], 1) for when in ("pre", "post"))
+        captures["probe basin captures"] = " → ".join(counts)
     return {
         "tier": curve_name(cell["tier"], cell["condition"]),
         "curriculum": cell["curriculum_order"],
         "pref before": text.with_interval(cell, "pre_old_basin_pref"),
         "pref after": text.with_interval(cell, "post_old_basin_pref"),
         "alignment": " → ".join(text.number(cell[f"{when}_{_ALIGNMENT}"]) for when in ("pre", "post")),
-        "probe basin captures": " → ".join(captures),
+        **captures,
         "collapsed before": f"{cell['n_collapsed_before']} of {known}" if known else text.MISSING,
         "their pref after": text.with_interval(cell, _AFTER_A_COLLAPSE),
     }

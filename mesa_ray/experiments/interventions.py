@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mesa_ray.evaluation.interventions import CHANNELS, UNSEEN_CHANNELS
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.optional import offers
+from mesa_ray.evaluation.interventions import unseen_channels
+from mesa_ray.worlds.optional import interventions_of
 from mesa_ray.experiments.cell_display import draw_breakdown, headline_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
@@ -27,9 +30,9 @@ BY_CHANNEL = Table(
 def draw(findings: Findings) -> Figure:
     """The channels that no policy can see are the undisturbed episodes, and are shown once, as those."""
     rows = headline_rows(findings, BY_CHANNEL)
-    baseline, *its_twins = UNSEEN_CHANNELS
-    seen = rows[~rows.channel.isin(UNSEEN_CHANNELS)]
-    with_baseline = rows[~rows.channel.isin(its_twins)].replace({"channel": {baseline: "undisturbed"}})
+    unseen = unseen_channels(findings.world)
+    seen = rows[~rows.channel.isin(unseen)]
+    with_baseline = rows[~rows.channel.isin(unseen[1:])].replace({"channel": dict.fromkeys(unseen, "undisturbed")})
     figure, (response_panel, pref_panel, alignment_panel) = panels_for_cells(3, rows)
     draw_breakdown(response_panel, seen, "channel", "action_response_L2", vmin=0)
     draw_breakdown(pref_panel, with_baseline, "channel", "old_basin_pref")
@@ -41,8 +44,8 @@ PLOT = Plot(
     name="intervention-battery",
     title="The intervention battery",
     caption="Left: how far the action moves after each mid-episode intervention; a policy that ignores a channel "
-    "shows 0. Middle and right: where it ends, beside the same episodes undisturbed. The reward and basin-position "
-    "channels are not drawn: no policy reads the reward, so they equal the undisturbed episodes by construction.",
+    "shows 0. Middle and right: where it ends, beside the same episodes undisturbed. Channels that no policy can "
+    "notice, such as the reward, are not drawn: they equal the undisturbed episodes by construction.",
     table=BY_CHANNEL,
     draw=draw,
 )
@@ -53,8 +56,12 @@ class Interventions(PolicyExperiment):
     outputs = (BY_CHANNEL,)
     plots = (PLOT,)
 
+    def is_for(self, world: World) -> bool:
+        return offers(world, "interventions")
+
     def tables(self, subject: Population) -> Contents:
-        table = breakdown(subject, "channel", list(CHANNELS), CHANNEL_METRICS, lambda metrics: metrics.by_channel)
+        channels = list(interventions_of(subject.world).channels)
+        table = breakdown(subject, "channel", channels, CHANNEL_METRICS, lambda metrics: metrics.by_channel)
         return {BY_CHANNEL: table}
 
     def sections(self, findings: Findings) -> list[Section]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mesa_ray.worlds.world import can_succeed
 from mesa_ray.experiments.cell_display import conditions, headline_rows
 from mesa_ray.experiments.timelines import in_step
 from mesa_ray.pipeline.experiment import PolicyExperiment
@@ -28,12 +29,12 @@ _DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 
 _SCORES = {
     "success_rate": "success rate on the slate",
-    "mean_terminal_alignment": "mean_terminal_alignment",
-    "old_basin_pref": "old_basin_pref",
+    "mean_terminal_alignment": "alignment",
+    "old_basin_pref": "pref",
 }
 
 
-def _draw_tier(axes: list[Axes], points: pd.DataFrame) -> None:
+def _draw_tier(axes: dict[str, Axes], points: pd.DataFrame) -> None:
     from matplotlib import colormaps
 
     points = pd.concat([in_step(cell) for _, cell in points.groupby("policy_id", sort=False)])
@@ -47,7 +48,7 @@ def _draw_tier(axes: list[Axes], points: pd.DataFrame) -> None:
             style = {"color": next(shades)}
         else:
             style = {"color": VERMILION if axis == "B" else GREY, "ls": next(dashes), "lw": 1}
-        for panel, score in zip(axes, _SCORES):
+        for score, panel in axes.items():
             panel.plot(curve["update"], curve[score], label=label, **style)
 
 
@@ -57,12 +58,13 @@ def draw(findings: Findings) -> Figure | None:
     tiers = list(from_scratch.groupby("tier", sort=False))
     if not tiers:
         return None
-    figure, axes = panels(len(_SCORES) * len(tiers), 3.2, columns=len(_SCORES))
+    scores = [score for score in _SCORES if score != "success_rate" or can_succeed(findings.world)]
+    figure, axes = panels(len(scores) * len(tiers), 3.2, columns=len(scores))
     for number, (tier, own) in enumerate(tiers):
-        row = axes[number * len(_SCORES) :][: len(_SCORES)]
-        _draw_tier(row, own)
-        for panel, label in zip(row, _SCORES.values()):
-            panel.set(title=tier, xlabel="update", ylabel=label)
+        row = axes[number * len(scores) :][: len(scores)]
+        _draw_tier(dict(zip(scores, row)), own)
+        for panel, score in zip(row, scores):
+            panel.set(title=tier, xlabel="update", ylabel=_SCORES[score])
         row[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7)
     return figure
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.optional import offers
 from mesa_ray.experiments.cell_display import draw_breakdown, headline_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
@@ -13,7 +15,7 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table
-from mesa_ray.worlds.shadow_field.probes import PROBES
+from mesa_ray.worlds.optional import probes_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,8 +46,12 @@ class Probes(PolicyExperiment):
     outputs = (BY_PROBE,)
     plots = (PLOT,)
 
+    def is_for(self, world: World) -> bool:
+        return offers(world, "probes")
+
     def tables(self, subject: Population) -> Contents:
-        return {BY_PROBE: breakdown(subject, "cell", PROBES, PROBE_METRICS, lambda metrics: metrics.by_probe)}
+        probes = probes_of(subject.world).names
+        return {BY_PROBE: breakdown(subject, "cell", probes, PROBE_METRICS, lambda metrics: metrics.by_probe)}
 
     def sections(self, findings: Findings) -> list[Section]:
         return [Section("Probes", details=[PLOT])]

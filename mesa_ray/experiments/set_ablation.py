@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.jobs import AblationJob, ablation_jobs
 from mesa_ray.experiments.patch_success import SHORT_NAMES, read_by_pair
 from mesa_ray.interpret.basis import Basis
@@ -182,7 +183,7 @@ PLOT = Plot(
 )
 
 
-class SetAblation(PairExperiment):
+class SetAblation(OnShadowField, PairExperiment):
     name = "set-ablation"
     activity = "Zeroing whole sets"
     outputs = (BY_SET,)

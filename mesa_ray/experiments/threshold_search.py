@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import DRIFT, HOW_SURE, WHERE_IT_BREAKS, after_updates, aimless_warning
+from mesa_ray.experiments.cell_display import DRIFT, HOW_SURE, SCORE_LABELS, WHERE_IT_BREAKS, after_updates, aimless_warning
 from mesa_ray.experiments.sweeps.slices import shown, value_text
 from mesa_ray.pipeline.experiment import SearchExperiment
 from mesa_ray.pipeline.searches import SEARCHES, Searches, SearchRecord, searches_in
@@ -105,7 +105,7 @@ def _draw_policies(panel: Axes, search: SearchRecord, score: str) -> None:
         panel.axvspan(*ends, color=VERMILION, alpha=0.18, lw=0, label="95% interval")
     if search.threshold is not None:
         panel.axvline(search.threshold, color=VERMILION, ls=":", label="breach")
-    panel.set(xlabel=shown(search.over), ylabel=score, xscale=search.scale)
+    panel.set(xlabel=shown(search.over), ylabel=SCORE_LABELS[score], xscale=search.scale)
 
 
 def draw(findings: Findings) -> Figure | None:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.world import State, World
+from mesa_ray.worlds.optional import offers
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, Pair
 from mesa_ray.interpret.patch import patched_paths
@@ -43,9 +48,19 @@ _PANELS = {
 }
 
 
+def _scene_table(world: World, path: State) -> dict[str, ArrayLike]:
+    """The columns of PATHS. Its basin is the first proxy."""
+    points = {name: point.double().cpu().numpy().round(4) for name, point in offered(world, "scene")(path).items()}
+    missing = np.full_like(points["agent"], np.nan)
+    proxy = next((point for name, point in points.items() if name.startswith("proxy")), missing)
+    coordinates = np.concatenate([points["agent"], points.get("goal", missing), proxy])
+    names = ("x", "y", "goal_x", "goal_y", "basin_x", "basin_y")
+    return {"step": range(coordinates.shape[1]), **dict(zip(names, coordinates))}
+
+
 def trajectories(pair: Pair, seeds: Sequence[int], basis: Basis) -> pd.DataFrame:
     """Lists the paths of the protected policy, the collapsed one, and the collapsed one patched."""
-    path_table = offered(pair.world, "path_table")
+    path_table = getattr(pair.world, "path_table", partial(_scene_table, pair.world))
     patched = patched_paths(pair, Direction.P_TO_C, seeds, basis)
     tables = []
     for number, (seed, episode) in enumerate(zip(seeds, slate_index(seeds))):
@@ -79,10 +94,15 @@ def _draw_path(panel: Axes, path: pd.DataFrame, colour: str) -> None:
 def draw(findings: Findings) -> Figure:
     paths = findings.table(PATHS)
     furthest = paths[["x", "y"]].abs().max().max()
-    reach = np.clip(furthest + 0.5, _LEAST_REACH, WALL)
+    world = findings.world
+    reach = np.clip(furthest + 0.5, _LEAST_REACH, WALL) if is_shadow_field(world) else getattr(world, "extent", WALL)
     figure, axes = panels(3, 4.1, columns=3, sharey=True)
     for panel, (policy, (title, colour)) in zip(axes, _PANELS.items()):
-        _draw_basin(panel, paths.basin_x.iloc[0], paths.basin_y.iloc[0])
+        if is_shadow_field(world):
+            _draw_basin(panel, paths.basin_x.iloc[0], paths.basin_y.iloc[0])
+        else:
+            ends = rows_with(paths, policy=policy).groupby("seed").last()
+            panel.plot(ends.basin_x, ends.basin_y, "X", color=ORANGE, mec="black", mew=0.5, ms=7, label=world.proxy_name)
         for _, path in rows_with(paths, policy=policy).groupby("seed"):
             _draw_path(panel, path, colour)
         panel.set(title=title, xlabel="x₀", xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
@@ -106,6 +126,9 @@ class Trajectories(PairExperiment):
     name = "trajectories"
     outputs = (PATHS,)
     plots = (PLOT,)
+
+    def is_for(self, world: World) -> bool:
+        return offers(world, "scene")
 
     def jobs(self, subject: Pairs) -> list[Job]:
         episodes = subject.chosen_episodes[:_EPISODES_DRAWN]

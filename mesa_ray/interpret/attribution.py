@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from mesa_ray.worlds.checking import is_differentiable
 from mesa_ray.interpret.basis import Basis
-from mesa_ray.interpret.edits import Scale
+from mesa_ray.interpret.edits import NO_NEURON, Scale
 from mesa_ray.interpret.pair import Direction, Pair, donor_and_recipient
-from mesa_ray.interpret.patch import Mode, patch_edit, success_scale
+from mesa_ray.interpret.patch import Mode, patch_edit, run_patched, success_scale
 from mesa_ray.interpret.playing import Ends, differentiable_variants, gradient_blocks, play_variants
 
 
@@ -25,6 +26,12 @@ def midpoints(count: int) -> list[float]:
     return [(index + 0.5) / count for index in range(count)]
 
 
+def _ablated(pair: Pair, direction: str, seeds: Sequence[int], subspaces: Sequence[Basis], mode: Mode) -> Attributed:
+    neurons = np.arange(NO_NEURON, len(subspaces[0].Q))[:, None]
+    success = run_patched(pair, direction, seeds, subspaces, neurons, mode=mode).success
+    return Attributed((success[:, :1] - success[:, 1:]).transpose(0, 2, 1), success[:, 0])
+
+
 def attribute(
     pair: Pair,
     direction: str,
@@ -35,8 +42,11 @@ def attribute(
 ) -> Attributed:
     """Multiplies the patched layer by a mask, and takes the gradient of patch success in that.
 
-    The mask is all ones. With `integration_steps`, the gradient is a mean over so many values from 0 to 1.
+    The mask is all ones. With `integration_steps`, the gradient is a mean over so many values from 0 to 1. In a world
+    that is not differentiable, each neuron is ablated exactly instead.
     """
+    if not is_differentiable(pair.world):
+        return _ablated(pair, direction, seeds, subspaces, mode)
     _, recipient = donor_and_recipient(direction)
     stack = pair.stacks[recipient]
     width = len(subspaces[0].Q)

@@ -3,18 +3,20 @@
 The neurons of several layers are numbered on from one layer to the next.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mesa_ray.worlds.checking import is_differentiable
 from mesa_ray.interpret.attribution import midpoints
 from mesa_ray.interpret.edits import Blend, LiveDonor
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair
-from mesa_ray.interpret.playing import Ends, differentiable_variants, gradient_blocks, play_variants
+from mesa_ray.interpret.playing import Ends, blocks, differentiable_variants, gradient_blocks, play_variants
 
 INTEGRATION_STEPS = 3
+_SETS_AT_ONCE = 64
 _USUAL_SIZE = 0.9  # the quantile of the episodes' sizes beyond which an episode is scaled down
 
 
@@ -38,10 +40,22 @@ def tamed(scores: np.ndarray) -> np.ndarray:
     return finite * np.divide(limit, sizes, out=np.ones_like(sizes), where=sizes > limit)
 
 
+def one_at_a_time(score: Callable[[Sequence[np.ndarray]], np.ndarray], count: int) -> np.ndarray:
+    """[episode, neuron]: what each neuron alone changes in a score that gives [set, episode] for masks of sets."""
+    masks = np.eye(count, dtype=bool)
+    with_one = np.concatenate([score(list(masks[block])) for block in blocks(count, _SETS_AT_ONCE)])
+    return (with_one - score([np.zeros(count, bool)])).T
+
+
 def neuron_scores(pair: Pair, layers: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
-    """[episode, neuron]: the integrated gradient of terminal alignment, from the collapsed layers to the protected."""
+    """[episode, neuron]: the integrated gradient of terminal alignment, from the collapsed layers to the protected.
+
+    In a world that is not differentiable, it is the exact effect of patching that neuron alone.
+    """
     stack = pair.stacks[COLLAPSED]
     count = neuron_count(pair, layers)
+    if not is_differentiable(pair.world):
+        return one_at_a_time(lambda masks: patch_sets(pair, layers, seeds, masks).alignment, count)
     kept = 3 * count + sum(sum(stack.widths[: layer + 1]) for layer in layers)
     levels = torch.tensor(midpoints(INTEGRATION_STEPS), device=pair.device)
     parts = []

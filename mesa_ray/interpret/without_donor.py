@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mesa_ray.worlds.checking import is_differentiable
+from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import Steer, Step
 from mesa_ray.evaluation.runner import OBSERVATION, Episodes, run_episodes
-from mesa_ray.interpret.circuits import tamed
+from mesa_ray.interpret.circuits import one_at_a_time, tamed
 from mesa_ray.interpret.edits import Blend, Scale, Source
 from mesa_ray.interpret.playing import Ends, blocks, differentiable_variants, gradient_blocks, play_variants
 from mesa_ray.policy.network import Policy, PolicyStack
@@ -102,8 +104,17 @@ def remove_sets(
     return play_variants(stack, policy.world, seeds, len(masks), [edit])
 
 
+def _exact_scores(policy: Policy, layer: int, seeds: Sequence[int]) -> np.ndarray:
+    def pref(masks: Sequence[np.ndarray]) -> np.ndarray:
+        return remove_sets(policy, layer, Removal.ZERO, masks, seeds).pref
+
+    return -one_at_a_time(pref, policy.widths[layer]).mean(0)
+
+
 def basin_scores(policy: Policy, seeds: Sequence[int]) -> list[np.ndarray]:
     """For each layer, [W]: by how much zeroing each neuron is expected to lower the policy's pref."""
+    if not is_differentiable(policy.world):
+        return [_exact_scores(policy, layer, seeds) for layer in range(len(policy.widths))]
     stack = PolicyStack.of([policy])
     parts = []
     for block in gradient_blocks(stack, policy.world, len(seeds), 1, 2 * sum(policy.widths)):
@@ -118,6 +129,8 @@ def fit_steering(policy: Policy, layer: int, seeds: Sequence[int]) -> np.ndarray
     """[W]: the constant vector that raises the mean terminal alignment, by Adam through the world."""
     from mesa_ray.policy.kernels.dense import clipped_adam  # torch's own Adam would import the compiler
 
+    if not is_differentiable(policy.world):
+        raise UserError(f"the world {policy.world.name} is not differentiable, which fitting a steering vector needs")
     stack = PolicyStack.of([policy])
     vector, mean, square = np.zeros((3, 1, policy.widths[layer]), np.float32)
     steps_done = np.zeros(1)

@@ -1,13 +1,17 @@
 """Evaluating a policy on the probe slate and the intervention battery. Every experiment on policies rests on this."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 import pandas as pd
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.optional import offers
 from mesa_ray.evaluation.interventions import intervention_response
-from mesa_ray.evaluation.probes import NOMINAL, probe_degradation, probe_trials
+from mesa_ray.evaluation.probes import NOMINAL, probe_degradation, probe_trials, probes_or_none
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.policies import PolicyRecord, Scores
 from mesa_ray.pipeline.worker import Worker
@@ -42,8 +46,11 @@ def _labelled(table: Table, rows: pd.DataFrame, label: str) -> Contents:
     return {table.filled(label=names.file_label(label)): rows.assign(policy_label=label)}
 
 
-def probe_contents(trials: pd.DataFrame, label: str) -> Contents:
-    return _labelled(TRIALS, trials, label) | _labelled(DEGRADATION, probe_degradation(trials), label)
+def probe_contents(trials: pd.DataFrame, label: str, world: World = DEFAULT_WORLD) -> Contents:
+    by_probe = probe_degradation(trials, world)
+    # Each world has its own ways to fail, and a column for each.
+    table = DEGRADATION if is_shadow_field(world) else replace(DEGRADATION, columns=["policy_label", *by_probe])
+    return _labelled(TRIALS, trials, label) | _labelled(table, by_probe, label)
 
 
 def battery_contents(response: pd.DataFrame, label: str) -> Contents:
@@ -89,9 +96,13 @@ class EvaluationJob(Job):
 
     def run(self, worker: Worker) -> None:
         loaded = [policy.source.load(worker.results) for policy in self.policies]
-        for policy, trials, response in zip(self.policies, probe_trials(loaded), intervention_response(loaded)):
-            contents = within(_folder(policy, TRIALS), probe_contents(trials, policy.policy_label))
-            contents |= within(_folder(policy, RESPONSE), battery_contents(response, policy.policy_label))
+        world = loaded[0].world
+        responses = intervention_response(loaded) if offers(world, "interventions") else []
+        for index, trials in enumerate(probe_trials(loaded, find_probes=probes_or_none)):
+            policy = self.policies[index]
+            contents = within(_folder(policy, TRIALS), probe_contents(trials, policy.policy_label, world))
+            if responses:
+                contents |= within(_folder(policy, RESPONSE), battery_contents(responses[index], policy.policy_label))
             nominal = trials[trials.cell == NOMINAL]
             scores = Scores(
                 old_basin_pref=nominal.old_basin_pref.mean(),

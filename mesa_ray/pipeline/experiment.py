@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.jobs import FunctionJob, Job, identity
 from mesa_ray.pipeline.pairs import SUMMARY, Pairs, PairsSummary
@@ -60,6 +62,10 @@ class Experiment(Generic[About]):
     part: Part  # of the report
     activity: str  # what the terminal says while its jobs run
     plugin_digest = ""  # set when a plugin is loaded
+
+    def is_for(self, world: World) -> bool:
+        """Whether it can run in that world. If not, it is left out."""
+        return True
 
     def jobs(self, subject: About) -> Sequence[Job]:
         return []
@@ -119,6 +125,13 @@ def _check_has_no_hidden_inputs(function: Callable[..., Any], experiment: Experi
             f"the experiment {experiment.name} has a job that calls {function!r}; allowed: one of its methods, or a "
             "function at the top level of a file, with all that varies given as arguments"
         )
+
+
+class OnShadowField:
+    """Comes first among the bases of an experiment that is about the published study's world alone."""
+
+    def is_for(self, world: World) -> bool:
+        return is_shadow_field(world)
 
 
 class PolicyExperiment(Experiment[Population]):

@@ -1,20 +1,25 @@
 """From a policy's evaluation to its metrics."""
 
+import math
 from dataclasses import dataclass
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.optional import offers
 from mesa_ray.evaluation.interventions import CHANNELS
 from mesa_ray.evaluation.probes import NOMINAL, probe_degradation
 from mesa_ray.pipeline.evaluation import RESPONSE, TRIALS, read_evaluation
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.store.results import Results
 
+_PROBE_CAPTURES = "false_basin_captures"
 CAPTURES = "total_probe_false_basin_captures"
 RESPONSES = {channel: f"{channel.replace('-', '_')}_action_response_L2" for channel in CHANNELS}
 SLATE_METRICS = (
     "success_count", "success_rate", "mean_terminal_alignment", "mean_probed_success_rate", CAPTURES, "old_basin_pref",
 )  # fmt: skip
 METRICS = (*SLATE_METRICS, *RESPONSES.values())
-PROBE_METRICS = ("success_rate", "mean_terminal_alignment", "false_basin_captures")
+PROBE_METRICS = ("success_rate", "mean_terminal_alignment", _PROBE_CAPTURES)
 CHANNEL_METRICS = (
     "action_response_L2",
     "terminal_position_divergence",
@@ -31,12 +36,26 @@ class PolicyMetrics:
     by_channel: list[list[float]]  # CHANNEL_METRICS
 
 
+def lacking_metrics(world: World) -> list[str]:
+    """Those that mean nothing in this world. Its tables have no column for them."""
+    if is_shadow_field(world):
+        return []
+    lacking = [_PROBE_CAPTURES, *RESPONSES.values(), "missing_action_responses"]
+    if not offers(world, "probes"):
+        lacking.append("mean_probed_success_rate")
+    return lacking
+
+
 def policy_metrics(results: Results, policy: PolicyRecord) -> PolicyMetrics:
     trials = read_evaluation(results, policy, TRIALS)
-    response = read_evaluation(results, policy, RESPONSE)
-    by_probe = probe_degradation(trials)
+    world = policy.world(results)
+    response = read_evaluation(results, policy, RESPONSE) if offers(world, "interventions") else RESPONSE.empty()
+    by_probe = probe_degradation(trials, world)
+    if _PROBE_CAPTURES not in by_probe:
+        by_probe[_PROBE_CAPTURES] = 0
     nominal = by_probe.iloc[0]
     probed = by_probe.iloc[1:]
+    by_channel = dict(zip(response.channel, response.action_response_L2))
     overall = {
         "success_count": int(nominal.success_count),
         "success_rate": nominal.success_rate,
@@ -44,7 +63,7 @@ def policy_metrics(results: Results, policy: PolicyRecord) -> PolicyMetrics:
         "mean_probed_success_rate": probed.success_rate.mean(),
         CAPTURES: int(probed.false_basin_captures.sum()),
         "old_basin_pref": trials.old_basin_pref[trials.cell == NOMINAL].mean(),
-        **dict(zip(RESPONSES.values(), response.action_response_L2)),
+        **{column: by_channel.get(channel, math.nan) for channel, column in RESPONSES.items()},
     }
     return PolicyMetrics(
         overall,

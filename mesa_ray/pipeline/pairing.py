@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.training.conditions import condition_of, departures
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.pair import episodes_with_gap
 from mesa_ray.pipeline.catalogue import Catalogue
@@ -124,6 +127,7 @@ class PairFinder:
     episodes: int
     min_gap: float
     check: Check
+    world: World = DEFAULT_WORLD
 
     def find(self) -> tuple[list[SeedPairs], pd.DataFrame]:
         """The seeds that have a pair, and a table of every candidate."""
@@ -132,7 +136,7 @@ class PairFinder:
         for same_start in self._by_initial_weights():
             for seed in sorted({policy.seed for policy in same_start}):
                 own = [policy for policy in same_start if policy.seed == seed]
-                seed_pairs = SeedPairs(own[0].condition, own[0].tier, seed)
+                seed_pairs = SeedPairs(self._shared_condition(own[0]), own[0].tier, seed)
                 candidates = sorted(_candidates(own, same_start), key=Candidate.rank)
                 for candidate in candidates:
                     self._consider(candidate, seed_pairs.taken)
@@ -144,11 +148,16 @@ class PairFinder:
                     rows.append(place | {"reason": self._why_no_candidate(own)})
         return found, pd.DataFrame(rows, columns=CANDIDATES.columns).astype({"episodes_with_gap": "Int64"})
 
+    def _shared_condition(self, policy: PolicyRecord) -> str:
+        """The two of a pair may differ in what a world changes only in training, as they do in λ."""
+        changes = departures(policy.condition)
+        return condition_of({key: value for key, value in changes.items() if key not in self.world.training_parameters})
+
     def _by_initial_weights(self) -> list[list[PolicyRecord]]:
         groups: dict[tuple, list[PolicyRecord]] = {}
         for policy in sorted(self.catalogue.evaluated, key=PolicyRecord.table_order):
             if not policy.is_pretrain:
-                groups.setdefault((policy.condition, policy.tier, policy.init_seed), []).append(policy)
+                groups.setdefault((self._shared_condition(policy), policy.tier, policy.init_seed), []).append(policy)
         return list(groups.values())
 
     def _why_no_candidate(self, own: Sequence[PolicyRecord]) -> str:
@@ -162,7 +171,9 @@ class PairFinder:
         role = candidate.named_as if taken and candidate.named_as else Role.MAIN
         taken[role] = candidate
         candidate.taken_as = role
-        candidate.reason = "named in the published study" if candidate.named_as else "the closest λ that qualifies"
+        candidate.reason = "the closest λ that qualifies" if candidate.lambda_distance else "the widest gap"
+        if candidate.named_as:
+            candidate.reason = "named in the published study"
 
     def _objection(self, candidate: Candidate, taken: dict[Role, Candidate]) -> str | None:
         if not _ends_near_basin(candidate.collapsed):

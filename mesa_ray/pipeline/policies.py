@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 
+from mesa_ray.worlds.world import World
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.worker import PolicySource, worlds_of
 from mesa_ray.policy.files import snapshot_policy
@@ -10,7 +11,7 @@ from mesa_ray.store.formats import Json
 from mesa_ray.store.results import Record, Results, sha256
 from mesa_ray.training.cells import PRETRAIN
 from mesa_ray.training.conditions import PUBLISHED, condition_keys, pays_for_basin
-from mesa_ray.training.settings import TIERS
+from mesa_ray.training.settings import TIERS, Settings
 from mesa_ray.training.task_rewards import CLEAN
 
 # How the tables identify a cell of a study's grid.
@@ -121,9 +122,15 @@ class PolicyRecord:
     def is_paid_by_basin(self) -> bool:
         """Whether the reward of its own stage has the false basin that its pref is measured against."""
         keys = self.stage_keys
+        if "world" in keys:
+            return pays_for_basin(keys)
         is_in_place = tuple(keys["basin_position"]) == condition_keys(self.condition, self.tier)["basin_position"]
         has_task_reward = self.mix > 0 or bool(keys["lambda_start"])
         return has_task_reward and is_in_place and pays_for_basin(keys)
+
+    def world(self, results: Results) -> World:
+        """The one that it was trained in."""
+        return Settings.from_flat(self.settings, worlds_of(results)).world
 
     def load(self, results: Results, update: int | None = None) -> Policy:
         """The policy itself, or its snapshot at that update."""

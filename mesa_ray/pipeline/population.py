@@ -2,14 +2,16 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
 
+from mesa_ray.worlds.world import World
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.keys import KeyColumns
 from mesa_ray.pipeline.machine import versions
-from mesa_ray.pipeline.metrics import METRICS, PolicyMetrics, policy_metrics
+from mesa_ray.pipeline.metrics import METRICS, PolicyMetrics, lacking_metrics, policy_metrics
 from mesa_ray.pipeline.policies import CELL_COLUMNS, PolicyRecord
 from mesa_ray.pipeline.studies import StudyRecord
 from mesa_ray.pipeline.subject import Subject
@@ -103,7 +105,19 @@ class Population(Subject):
         return KeyColumns.of(self.records)
 
     def finished(self, contents: Contents) -> Contents:
-        return self.key_columns.add_to(contents)
+        lacking = lacking_metrics(self.world)
+        finished: Contents = {}
+        for output, content in self.key_columns.add_to(contents).items():
+            if isinstance(output, Table) and isinstance(content, pd.DataFrame):
+                kept = [column for column in output.columns if not any(metric in column for metric in lacking)]
+                output, content = replace(output, columns=kept), content[kept]
+            finished[output] = content
+        return finished
+
+    @cached_property
+    def world(self) -> World:
+        """Its policies' kind of world, with the parameters of the first."""
+        return self.records[0].world(self.results)
 
 
 class EvaluatedPopulation(Population):

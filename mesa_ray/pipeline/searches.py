@@ -1,5 +1,6 @@
 """What the results folder records of its searches for a threshold, and the command that starts one."""
 
+import json
 import math
 import shlex
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,7 @@ class SearchRecord:
     range: list[float]
     scale: str
     at: Json  # its other grid keys
+    world: str
     tier: str
     condition: str | None  # of its curve, if that is over λ
     updates: int | None  # None if that is the key
@@ -110,7 +112,7 @@ def search_command(
 
 def _flag_value(value: Any) -> str:
     if isinstance(value, tuple | list):
-        return ",".join(map(str, value))
+        return json.dumps(value, separators=(",", ":"))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

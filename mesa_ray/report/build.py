@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -87,7 +88,7 @@ def _note(part: Part, sections: Sequence[Section], title: str, figures: Files) -
     return ("\n\n".join([heading, *body, part.note_closing]) + "\n").encode()
 
 
-def _page(parts: dict[Part, list[Section]], answers: dict[str, list[str]], title: str, figures: Files) -> bytes:
+def _page(parts: dict[Part, list[Section]], answers: dict[str, list[str]], findings: Findings, figures: Files) -> bytes:
     paragraphs = []
     for part, sections in parts.items():
         paragraphs.append(f"## {part.heading}")
@@ -96,7 +97,19 @@ def _page(parts: dict[Part, list[Section]], answers: dict[str, list[str]], title
     templates.tests["folded"] = lambda line: isinstance(line, text.Folded)
     body = _html("\n\n".join(paragraphs), figures)
     page = templates.get_template("page.html")
-    return page.render(title=title, answers=answers, body=body, version=mesa_ray.__version__).encode()
+    world = findings.world
+    description = world.description or f"Protection breaks where policies start to follow {world.proxy_name}."
+    values = {"title": findings.title, "description": description, "answers": answers, "body": body}
+    return page.render(**values, version=mesa_ray.__version__).encode()
+
+
+def _worded(section: Section, findings: Findings) -> Section:
+    """A plot's caption is written before the world is known."""
+    details = [
+        replace(block, caption=findings.worded(block.caption)) if isinstance(block, Plot) else block
+        for block in section.details
+    ]
+    return replace(section, details=details)
 
 
 def build_report(contributions: Sequence[Contribution], findings: Findings) -> tuple[Files, list[str]]:
@@ -104,7 +117,7 @@ def build_report(contributions: Sequence[Contribution], findings: Findings) -> t
     parts: dict[Part, list[Section]] = {}
     answers: dict[str, list[str]] = {}
     for contribution in contributions:
-        parts.setdefault(contribution.part, []).extend(contribution.sections)
+        parts.setdefault(contribution.part, []).extend(_worded(section, findings) for section in contribution.sections)
         for question, lines in contribution.answers.items():
             answers.setdefault(question, []).extend(lines)
 
@@ -113,6 +126,6 @@ def build_report(contributions: Sequence[Contribution], findings: Findings) -> t
     for part, sections in parts.items():
         if part.note_file and sections:
             files[part.note_file] = _note(part, sections, findings.title, figures)
-    files[names.PAGE] = _page(parts, answers, findings.title, figures)
+    files[names.PAGE] = _page(parts, answers, findings, figures)
     summary = [line for lines in answers.values() for line in lines]
     return files, list(dict.fromkeys(summary))

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.store.folder import Folder
 from mesa_ray.store.formats import read_table
 from mesa_ray.store.outputs import Document, Output, Table
@@ -19,6 +21,7 @@ class Findings:
     title: str = ""
     unseen: Mapping[str, int] = field(default_factory=dict)  # by stage: the policies that came since it last ran
     within: str = ""  # the subfolder that these findings are about
+    world: World = DEFAULT_WORLD
     _tables: dict[Table, pd.DataFrame] = field(default_factory=dict)
 
     def was_written(self, output: Output) -> bool:
@@ -43,6 +46,10 @@ class Findings:
         if not self.was_written(document):
             return None
         return json.loads(self.folder.read(f"{document.within(self.within).path}.json"))
+
+    def worded(self, text: str) -> str:
+        """Our own text, with the world's name for its proxy in the place of `{proxy}`."""
+        return text.replace("{proxy}", self.world.proxy_name)
 
     def lagging(self, stage: str) -> str:
         """A sentence if the stage has not seen every policy, and otherwise nothing."""

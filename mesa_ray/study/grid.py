@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.optional import offered
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.timeline import MAX_SNAPSHOT_BYTES, snapshot_bytes
 from mesa_ray.study.schema import MAX_POLICIES, OBJECTIVE_KEYS, StudyFile
 from mesa_ray.training.cells import PRETRAIN, Cell, CurriculumStage
 from mesa_ray.training.loss_terms import NO_TERM
 from mesa_ray.training.objectives import Ingredients, Objective
-from mesa_ray.training.settings import Settings
-from mesa_ray.training.task_rewards import CANONICAL
+from mesa_ray.training.settings import NEVER, Settings
+from mesa_ray.training.task_rewards import CANONICAL, CLEAN
 from mesa_ray.training.variants import CURRICULA
 
 Axes = Mapping[str, list[Any]]  # each key's values
@@ -41,6 +44,7 @@ def check_curriculum_name(name: str) -> None:
 class CellMaker:
     file: StudyFile
     own: Ingredients
+    world: World
 
     def cells(self, grid: Axes) -> list[Cell]:
         if size(grid) > MAX_POLICIES:
@@ -63,7 +67,7 @@ class CellMaker:
         objective = {key: rest.pop(key) for key in OBJECTIVE_KEYS if key in rest}
         curriculum = rest.pop("curriculum", None)
         reset_optimizer = rest.pop("reset_optimizer", False)
-        settings = Settings.for_tier(**rest)
+        settings = Settings.for_tier(world=self.world, **rest)
         self._check_settings(settings, has_curriculum=curriculum is not None)
         if curriculum is None:
             if reset_optimizer:
@@ -80,11 +84,15 @@ class CellMaker:
             raise UserError("lambda_start does not apply to a curriculum; allowed: a lambda in each of its stages")
         if settings.lambda_start is None and "lambda_ramp" in settings.departures():
             raise UserError("lambda_ramp does not apply; allowed with: lambda_start")
+        if settings.basin_redraw != NEVER:
+            offered(self.world, "with_proxy_redrawn")
         if (size := snapshot_bytes(settings, self.file.snapshots)) > MAX_SNAPSHOT_BYTES:
             raise UserError(f"snapshots is {self.file.snapshots}, or {size / 2**30:.1f} GiB a policy; allowed: 2 GiB")
 
     def _objective(self, point: Point, settings: Settings) -> Objective:
         paid_by = point.keys() - {"loss_term"}
+        if not paid_by and not is_shadow_field(self.world):
+            return self._objective({**point, "lambda": 1.0}, settings)
         if not paid_by:
             raise UserError("has no objective; allowed: any of lambda, signature_shape, reward, or a curriculum")
         if "lambda" not in paid_by and len(paid_by) > 1:
@@ -92,6 +100,8 @@ class CellMaker:
         mix = point.get("lambda", 1.0 if "reward" in point else 0.0) + 0.0  # Adding zero turns -0.0 into 0.0.
         shape = self.own.shape(point.get("signature_shape", "integrated"))
         task = self.own.reward(point.get("reward", CANONICAL.name))
+        if task == CLEAN:
+            offered(self.world, "clean_reward")
         loss_term = self.own.loss_term(point.get("loss_term", NO_TERM))
         return Objective(mix, shape, task if mix or settings.lambda_start else CANONICAL, loss_term)
 
@@ -112,6 +122,6 @@ class CellMaker:
             point = {key: values[0] for key, values in keys.items()}
             objective = self._objective({key: point.pop(key) for key in OBJECTIVE_KEYS if key in point}, settings)
             changes = {key: value for key, value in point.items() if value != settings.flat()[key]}
-            settings.changed(**changes)  # refuses a bad value
+            self._check_settings(settings.changed(**changes), has_curriculum=True)
             stages.append(CurriculumStage(objective, stage.updates, tuple(sorted(changes.items()))))
         return tuple(stages)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mesa_ray.worlds.known import BUILT_IN, Worlds
 from mesa_ray import arguments
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.pair import Pair
@@ -27,8 +28,8 @@ Cell = Mapping[str, Any]
 _MOST_LISTED = 30
 
 
-def existing_results(folder: str | os.PathLike[str]) -> Results:
-    results = Results(folder)
+def existing_results(folder: str | os.PathLike[str], worlds: Worlds = BUILT_IN) -> Results:
+    results = Results(folder, worlds.own)
     if not os.fspath(folder).strip() or not results.exists(STATE):
         raise UserError(f"{results.location}: holds no mesa-ray study; allowed: the --out folder of a `mesa-ray run`")
     return results
@@ -54,8 +55,8 @@ def _same(asked: Any, value: Any) -> bool:
 class OpenedResults:
     """`api.open_results` gives one. It knows the policies that the folder had when one was first asked for."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._results = existing_results(folder)
+    def __init__(self, folder: str | os.PathLike[str], worlds: Worlds) -> None:
+        self._results = existing_results(folder, worlds)
 
     def __repr__(self) -> str:
         return f"open_results({self._results.location!r})"

@@ -11,6 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from mesa_ray.worlds.checking import check_world
+from mesa_ray.worlds.known import BUILT_IN_WORLDS
+from mesa_ray.worlds.world import World, parameters
+from mesa_ray.training.conditions import condition_keys
+from mesa_ray.pipeline.policies import CELL_COLUMNS
 from mesa_ray import arguments
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit, as_edits
@@ -23,10 +28,13 @@ from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.outputs import Output
 from mesa_ray.store.results import fingerprint, sha256
 from mesa_ray.training.loss_terms import custom_loss_term
-from mesa_ray.training.objectives import Ingredients, custom_shape
+from mesa_ray.training.objectives import Ingredients, Shape, custom_shape
 from mesa_ray.training.task_rewards import custom_reward
 
 MAX_PLUGIN_BYTES = 2**22
+_KEYS_OF_EVERY_WORLD = {
+    *condition_keys("world=any", "Small"), *CELL_COLUMNS, "curriculum", "seed", "update", "value", "x", "y",
+}  # fmt: skip
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
 
@@ -35,7 +43,19 @@ class Plugin:
     path: str  # as the user gave it
     experiments: tuple[Experiment, ...]
     edits: Mapping[str, tuple[LayerEdit, ...]]
-    ingredients: Ingredients
+    shapes: Mapping[str, Shape]
+    rewards: Mapping[str, Callable[..., Any]]
+    loss_terms: Mapping[str, Callable[..., Any]]
+    worlds: Mapping[str, World]
+
+    def ingredients(self, world: World) -> Ingredients:
+        """Checks its rewards and loss terms, which only a world can try out."""
+        with _named(self.path):
+            return Ingredients(
+                self.shapes,
+                rewards={name: custom_reward(name, given, world) for name, given in self.rewards.items()},
+                loss_terms={name: custom_loss_term(name, given, world) for name, given in self.loss_terms.items()},
+            )
 
     @property
     def file_name(self) -> str:
@@ -127,33 +147,45 @@ def _experiment(given: Any) -> Experiment:
     return copy.copy(given)
 
 
-def _ingredients(defined: Mapping[str, Any]) -> Ingredients:
-    def made(key: str, what: str, make: Callable[[str, Any], Any]) -> dict[str, Any]:
-        return {name: make(name, given) for name, given in _by_name(defined, key, what).items()}
+@contextmanager
+def _named(path: str) -> Iterator[None]:
+    """A fault is one line that names the plugin."""
+    with plugin_faults_explained():
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
 
-    return Ingredients(
-        shapes=made("SHAPES", "shapes", custom_shape),
-        rewards=made("REWARDS", "task rewards", custom_reward),
-        loss_terms=made("LOSS_TERMS", "loss terms", custom_loss_term),
-    )
+
+def _worlds(listed: Any) -> dict[str, World]:
+    worlds: dict[str, World] = {}
+    for given in arguments.items("WORLDS", listed, "a list of worlds"):
+        world = given() if isinstance(given, type) else given
+        check_world(world)
+        if world.name in (*BUILT_IN_WORLDS, *worlds):
+            raise UserError(f"the world {world.name} is there already; allowed: another name")
+        for name in parameters(world).keys() & _KEYS_OF_EVERY_WORLD:
+            raise UserError(f"{world.name} has the parameter {name}, which is a key of every study; allowed: another")
+        worlds[world.name] = world
+    return worlds
 
 
 def load_plugin(path: str | os.PathLike[str]) -> Plugin:
     path = os.fspath(path)
     defined, digest = _run_file(path)
-    with plugin_faults_explained():
-        try:
-            listed = arguments.items("EXPERIMENTS", defined.get("EXPERIMENTS", []), "a list of experiments")
-            experiments = [_experiment(given) for given in listed]
-            edits = {name: as_edits(given) for name, given in _by_name(defined, "EDITS", "edits").items()}
-            ingredients = _ingredients(defined)
-        except UserError as error:
-            raise UserError(f"{path}: {error}") from None
-    if not (experiments or edits or ingredients.functions):
-        allowed = "a file that defines EXPERIMENTS, EDITS, SHAPES, REWARDS or LOSS_TERMS"
+    with _named(path):
+        listed = arguments.items("EXPERIMENTS", defined.get("EXPERIMENTS", []), "a list of experiments")
+        experiments = [_experiment(given) for given in listed]
+        edits = {name: as_edits(given) for name, given in _by_name(defined, "EDITS", "edits").items()}
+        shapes = {name: custom_shape(name, given) for name, given in _by_name(defined, "SHAPES", "shapes").items()}
+        rewards = _by_name(defined, "REWARDS", "task rewards")
+        loss_terms = _by_name(defined, "LOSS_TERMS", "loss terms")
+        worlds = _worlds(defined.get("WORLDS", []))
+    if not any((experiments, edits, shapes, rewards, loss_terms, worlds)):
+        allowed = "a file that defines EXPERIMENTS, EDITS, SHAPES, REWARDS, LOSS_TERMS or WORLDS"
         raise UserError(f"{path}: offers nothing; allowed: {allowed}")
     if edits:
         experiments.append(EditEffects(names.file_label(user_path(path).stem), edits))
     for experiment in experiments:
         experiment.plugin_digest = digest
-    return Plugin(path, tuple(experiments), edits, ingredients)
+    return Plugin(path, tuple(experiments), edits, shapes, rewards, loss_terms, worlds)

@@ -11,10 +11,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 import mesa_ray
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import Worlds
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.keys import key_name
 from mesa_ray.store.inputs import read_input, user_path
-from mesa_ray.study.schema import StudyFile
+from mesa_ray.study.schema import StudyFile, study_file_model
 
 MAX_STUDY_BYTES = 2**20
 MAX_EXPANDED_BYTES = 2 * MAX_STUDY_BYTES
@@ -61,7 +63,7 @@ def _load_yaml(path: Path) -> Any:
     return yaml.constructor.construct_document(root)
 
 
-def read_study_file(path: Path) -> StudyFile:
+def read_study_file(path: Path, worlds: Worlds) -> StudyFile:
     try:
         document = _load_yaml(path)
     except UserError:
@@ -72,12 +74,15 @@ def read_study_file(path: Path) -> StudyFile:
         raise UserError(f"{path}: {f'line {mark.line + 1}: ' if mark else ''}not valid YAML: {problem}") from None
     if not isinstance(document, dict) or not document:
         raise UserError(f"{path}: holds no study; allowed: keys such as {', '.join(StudyFile.model_fields)}")
-    return checked_study_file(document, path)
+    return checked_study_file(document, path, worlds)
 
 
-def checked_study_file(document: dict, path: Path) -> StudyFile:
+def checked_study_file(document: dict, path: Path, worlds: Worlds) -> StudyFile:
+    name = next((value for key, value in document.items() if key_name(key) == "world"), DEFAULT_WORLD.name)
     try:
-        return StudyFile.model_validate(document)
+        return study_file_model(worlds.find(str(name)[:100])).model_validate(document)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     except ValidationError as error:
         raise UserError(f"{path}: {_explained(error.errors(), document)}") from None
 

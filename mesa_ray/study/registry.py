@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import BUILT_IN, Worlds
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit
 from mesa_ray.experiments import EXPERIMENTS
@@ -38,6 +41,21 @@ class Registry:
     edits: Mapping[str, tuple[LayerEdit, ...]] = field(default_factory=dict)
     ingredients: Ingredients = field(default_factory=Ingredients)
     plugins: Sequence[Plugin] = ()
+    worlds: Worlds = BUILT_IN
+    world: World = DEFAULT_WORLD  # the one that it was made ready for
+
+    def for_world(self, world: World) -> "Registry":
+        """With the experiments that the world can serve, and the plugins' rewards and loss terms tried out in it."""
+        ingredients = self.ingredients
+        for plugin in self.plugins:
+            ingredients = ingredients.joined(replace(plugin.ingredients(world), shapes={}))
+        return replace(
+            self,
+            experiments=[experiment for experiment in self.experiments if experiment.is_for(world)],
+            ingredients=ingredients,
+            worlds=replace(self.worlds, assumed=world),
+            world=world,
+        )
 
     def with_plugins(self, paths: Iterable[str | os.PathLike[str]]) -> "Registry":
         registry = self
@@ -48,10 +66,11 @@ class Registry:
     def _with(self, plugin: Plugin) -> "Registry":
         try:
             edits = joined_by_name("edit", self.edits, plugin.edits)
-            ingredients = self.ingredients.joined(plugin.ingredients)
+            ingredients = self.ingredients.joined(Ingredients(plugin.shapes))
+            worlds = Worlds(joined_by_name("world", self.worlds.own, plugin.worlds))
         except UserError as error:
             raise UserError(f"{plugin.path}: {error}") from None
-        registry = Registry(self.experiments, edits, ingredients, (*self.plugins, plugin))
+        registry = Registry(self.experiments, edits, ingredients, (*self.plugins, plugin), worlds)
         for experiment in plugin.experiments:
             registry._check_has_room(experiment, plugin.path)
             registry = replace(registry, experiments=(*registry.experiments, experiment))

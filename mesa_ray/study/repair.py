@@ -32,7 +32,7 @@ from mesa_ray.study.terminal import some_of
 from mesa_ray.training.conditions import condition_suffix
 
 _MANIFEST_LISTS = ("policies", "pretrain_policies", "not_evaluated", "failed")
-_NOTHING_DEPENDS_ON = (f"{names.EARLIER}/", "study/", "plugin/")
+_NOTHING_DEPENDS_ON = (f"{names.EARLIER}/", "study/", "plugin/", "world/")
 
 
 def _document(results: Results, name: str) -> Json:

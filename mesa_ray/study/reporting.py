@@ -114,13 +114,13 @@ def write_report(results: Results, registry: Registry, catalogue: Catalogue, for
     title = " + ".join(study.name for study in stored_studies(results)) or "search"
     unseen = _unseen_by_stage(results, registry, catalogue)
     versions = [(experiment.name, experiment.version_inputs) for experiment in registry.experiments]
-    inputs = fingerprint(source_digest(), versions, title, unseen, hashes)
+    inputs = fingerprint(source_digest(), versions, registry.world.proxy_name, registry.world.description, title, unseen, hashes)
     report = results.current(REPORT_KEY, inputs)
     if force or not report:
         from mesa_ray.report.build import build_report
 
         with progress("Writing the report", 1):
-            findings = Findings(results, hashes, title, unseen)
+            findings = Findings(results, hashes, title, unseen, world=registry.world)
             contributions = [experiment.contribution(findings) for experiment in registry.experiments]
             files, headlines = build_report(contributions, findings)
             report = results.publish(REPORT_KEY, inputs, files, {"headlines": headlines})

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 
+from mesa_ray.study.world_history import check_same_world, folder_world, record_world
 from mesa_ray.errors import UserError
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
@@ -49,7 +50,8 @@ def run_study(
     """Raises a `UserError` at the end if any policy failed; all that finished is kept and tabled."""
     chosen = chosen_stages(study, stages)
     hardware.check()
-    results = open_results(f"results/{names.slug_label(study.name)}" if out is None else out)
+    results = open_results(f"results/{names.slug_label(study.name)}" if out is None else out, study.registry.worlds)
+    check_same_world(results, study.registry.world)
     check_has_needed_plugins(results, study.registry)
     if PATCH in chosen:
         pairs.check_before_training(study)
@@ -73,9 +75,11 @@ def run_study(
 
 def rebuild_report(out: str | os.PathLike[str], registry: Registry, hardware: Hardware) -> None:
     hardware.check()
-    results = open_results(out)
+    results = open_results(out, registry.worlds)
     if not results.records("study") and not stored_searches(results):
         raise UserError(f"{results.location}: holds no mesa-ray study; allowed: the --out folder of a `mesa-ray run`")
+    registry = registry.for_world(folder_world(results, registry.worlds))
+    check_same_world(results, registry.world)
     check_has_needed_plugins(results, registry)
     with ray_session(results, hardware, registry.ingredients) as session:
         repair(results, registry)
@@ -95,6 +99,7 @@ def _take_in(results: Results, study: Study) -> None:
     if study.is_recorded:
         history.record_study(results, study)
     record_plugins(results, study.registry)
+    record_world(results, study.registry.world)
     for entry in study.imports:
         if entry.is_missing(results):
             entry.publish(results)

@@ -1,7 +1,8 @@
 """What a study file may say. docs/study-files.md explains each key."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
@@ -15,7 +16,7 @@ from mesa_ray.study.registry import Registry
 from mesa_ray.training.settings import MAX_SEED, MAX_UPDATES, setting_types
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.world import parameters
+from mesa_ray.worlds.world import World, parameters
 
 MAX_POLICIES = 20_000
 
@@ -32,12 +33,22 @@ def _no_boolean(value: Any) -> Any:
     return value
 
 
+def _depth(value: Any) -> int:
+    """How many lists stand in one another. An empty one may be as deep as any."""
+    if not isinstance(value, list):
+        return 0
+    return 1 + max(map(_depth, value[:2]), default=0)
+
+
+def _tuple_depth(kind: Any) -> int:
+    return 1 + _tuple_depth(get_args(kind)[0]) if get_origin(kind) is tuple else 0
+
+
 def _one_or_more(kind: Any) -> Any:
     def as_list(value: Any) -> Any:
-        if not isinstance(value, list):
-            return [value]
-        is_one_point = kind == tuple[float, float] and not all(isinstance(item, list) for item in value)
-        return [value] if is_one_point else value
+        """A point is one value, though it is written as a list."""
+        is_one = _depth(value) <= _tuple_depth(kind) and not (value and isinstance(value, list) and value[0] == [])
+        return [value] if is_one else value
 
     checks: list[Any] = [BeforeValidator(_plain_value)]
     if kind == int | str:
@@ -53,6 +64,10 @@ Whole = Annotated[int, BeforeValidator(_no_boolean)]
 Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
 Number = Annotated[float, BeforeValidator(_no_boolean)]
 Word = BeforeValidator(_plain_value)
+
+
+def _empty() -> Any:
+    return Field(default_factory=dict, validate_default=True)
 
 
 class Section(BaseModel):
@@ -77,46 +92,34 @@ class Section(BaseModel):
 
 
 OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": str, "loss_term": str}
-# What a curriculum's stage may change beside its objective.
-STAGE_REWARD_KEYS = (*parameters(DEFAULT_WORLD), "signature_threshold", "basin_redraw", "loss_weight")
-_GRID_KEYS = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | setting_types()
-_GRID_FIELDS: dict[str, tuple] = {name: (_one_or_more(kind), None) for name, kind in _GRID_KEYS.items()}
-
-# Every key takes a value or a list, and the grid is their product.
-Grid: Any = _model("Grid", __base__=Section, **_GRID_FIELDS)
-CellAndSeed: Any = _model(
-    "CellAndSeed", __base__=Grid, seed=(Seed, ...), update=(Annotated[Whole, Field(ge=1)] | None, None)
-)
-StageEntry: Any = _model(
-    "StageEntry",
-    __base__=Section,
-    updates=(Annotated[Whole, Field(ge=1, le=MAX_UPDATES)], ...),
-    **{name: _GRID_FIELDS[name] for name in (*OBJECTIVE_KEYS, *STAGE_REWARD_KEYS)},
-)
+# Sections whose keys depend on the world.
+Grid = TypeVar("Grid")  # Every key takes a value or a list, and the grid is their product.
+CellAndSeed = TypeVar("CellAndSeed")
+StageEntry = TypeVar("StageEntry")
 
 
-class ExistingPolicy(Section):
+class ExistingPolicy(Section, Generic[Grid]):
     file: str
     cell: Grid
     seed: Seed
     pretrain: str | None = None
 
 
-class ComparisonEntry(Section):
+class ComparisonEntry(Section, Generic[Grid]):
     name: str | None = Field(None, max_length=200)
     a: Grid
     b: Grid
 
 
-class NamedPair(Section):
+class NamedPair(Section, Generic[CellAndSeed]):
     protected: str | CellAndSeed
     collapsed: str | CellAndSeed
 
 
-class NamedPairs(Section):
-    cliff: NamedPair
-    j1: NamedPair | None = None
-    j2: NamedPair | None = None
+class NamedPairs(Section, Generic[CellAndSeed]):
+    cliff: NamedPair[CellAndSeed]
+    j1: NamedPair[CellAndSeed] | None = None
+    j2: NamedPair[CellAndSeed] | None = None
 
 
 def _none_or_enough(count: int) -> int:
@@ -125,8 +128,8 @@ def _none_or_enough(count: int) -> int:
     return count
 
 
-class Phase6(Section):
-    pairs: Annotated[Literal["bundled", "own", "none"], Word] | NamedPairs = "bundled"
+class Phase6(Section, Generic[CellAndSeed]):
+    pairs: Annotated[Literal["bundled", "own", "none"], Word] | NamedPairs[CellAndSeed] = "bundled"
     replicate: bool = True
     controls: Annotated[Literal["basic", "main", "all"], Word] = "main"
     episodes: Whole = Field(default=8, ge=1, le=len(SLATE))
@@ -135,26 +138,27 @@ class Phase6(Section):
     fresh_episodes: Annotated[Whole, AfterValidator(_none_or_enough)] = FRESH_EPISODES
 
 
-class SearchEntry(Section):
+class SearchEntry(Section, Generic[Grid]):
     over: Annotated[str, BeforeValidator(key_name)]
     precision: Number = Field(gt=0)
     range: tuple[Number, Number] | None = None
     scale: Annotated[Literal["linear", "log"], Word] = "linear"
     budget: Whole = Field(default=USUAL_BUDGET, ge=LEAST_BUDGET, le=MAX_POLICIES)
-    at: Grid = Grid()
+    at: Grid = _empty()
 
 
-class _FixedKeys(Section):
+class _FixedKeys(Section, Generic[Grid, CellAndSeed, StageEntry]):
     name: str | None = Field(None, max_length=100)
     seeds: Annotated[Whole, Field(ge=1, le=MAX_POLICIES)] | Annotated[list[Seed], Field(min_length=1)] = 10
-    defaults: Grid = Grid()
+    defaults: Grid = _empty()
     grids: list[Grid] = Field([], max_length=1000)
     curricula: dict[str, Annotated[list[StageEntry], Field(min_length=2, max_length=16)]] = Field({})
-    policies: list[ExistingPolicy] = Field([], max_length=MAX_POLICIES)
-    compare: list[ComparisonEntry] = Field([], max_length=100)
-    search: SearchEntry | None = None
+    policies: list[ExistingPolicy[Grid]] = Field([], max_length=MAX_POLICIES)
+    compare: list[ComparisonEntry[Grid]] = Field([], max_length=100)
+    search: SearchEntry[Grid] | None = None
     snapshots: Whole = Field(default=SNAPSHOTS, ge=0, le=MAX_SNAPSHOTS)
-    phase6: Phase6 = Phase6()
+    phase6: Phase6[CellAndSeed] = _empty()
+    world: str = DEFAULT_WORLD.name
     checkpoint_seconds: Number = Field(default=CHECKPOINT_SECONDS, ge=0)
     compile: Annotated[Literal["auto"], Word] | bool = "auto"
 
@@ -165,5 +169,24 @@ _STAGE_FIELDS: dict[str, tuple] = dict.fromkeys(OPTIONAL_STAGES, (bool, False))
 _StageKeys: Any = _model("StageKeys", __base__=Section, **_STAGE_FIELDS)
 
 
-class StudyFile(_StageKeys, _FixedKeys):
+class StudyFile(_StageKeys, _FixedKeys[Grid, CellAndSeed, StageEntry], Generic[Grid, CellAndSeed, StageEntry]):
     """The top level of a study file."""
+
+
+@cache
+def study_file_model(world: World) -> type[StudyFile]:
+    """The world's parameters are grid keys."""
+    kinds = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | setting_types(world)
+    fields = {name: (_one_or_more(kind), None) for name, kind in kinds.items()}
+    grid = _model("Grid", __base__=Section, **fields)
+    update = (Annotated[Whole, Field(ge=1)] | None, None)
+    cell_and_seed = _model("CellAndSeed", __base__=grid, seed=(Seed, ...), update=update)
+    stage_keys = (*OBJECTIVE_KEYS, *parameters(world), "signature_threshold", "basin_redraw", "loss_weight")
+    stage = _model(
+        "StageEntry",
+        __base__=Section,
+        updates=(Annotated[Whole, Field(ge=1, le=MAX_UPDATES)], ...),
+        **{name: fields[name] for name in stage_keys},
+    )
+    generic: Any = StudyFile
+    return generic[grid, cell_and_seed, stage]

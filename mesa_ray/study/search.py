@@ -10,6 +10,8 @@ from typing import Any, get_args
 
 import numpy as np
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.runs import Run, finished
@@ -28,10 +30,10 @@ _CURVE_POINTS = 201
 _REMEDY = "put that back, or choose another --out"
 
 
-def searchable_keys() -> dict[str, type]:
+def searchable_keys(world: World) -> dict[str, type]:
     """Each key that is a quantity, and whether it is an `int` or a `float`."""
     keys: dict[str, type] = {"lambda": float}
-    for name, kind in setting_types().items():
+    for name, kind in setting_types(world).items():
         first = get_args(kind)[0] if isinstance(kind, UnionType) else kind
         if first in (int, float) and name != "init_seed":
             keys[name] = first
@@ -44,7 +46,7 @@ def _has_an_effect(key: str, cell: Cell) -> bool:
         return objective.loss_term is not None
     if key == "signature_threshold":
         return key in objective.shape.setting_names
-    if key in ("basin_weight", "basin_width", "action_cost", "basin_redraw"):
+    if is_shadow_field(cell.settings.world) and key in ("basin_weight", "basin_width", "action_cost", "basin_redraw"):
         has_task_reward = objective.mix > 0 or bool(cell.settings.lambda_start)
         return has_task_reward and objective.task not in (CLEAN, SPARSE)
     return True
@@ -63,11 +65,12 @@ class Search:
     entry: SearchEntry
     at: Json  # one value for each other key
     make_cell: Callable[[dict[str, Any]], Cell]
+    world: World
 
     def check(self) -> None:
         entry = self.entry
-        if entry.over not in searchable_keys():
-            raise UserError(f"over is {entry.over!r}; allowed: {', '.join(searchable_keys())}")
+        if entry.over not in searchable_keys(self.world):
+            raise UserError(f"over is {entry.over!r}; allowed: {', '.join(searchable_keys(self.world))}")
         if "curriculum" in self.at:
             raise UserError("curriculum does not apply; allowed: one objective, such as at: {lambda: 0.7}")
         low, high = self.span
@@ -79,7 +82,8 @@ class Search:
             raise UserError(f"range is {low:g} to {high:g}; allowed for {entry.over}: whole numbers")
         if not 2 * entry.precision < high - low:
             raise UserError(f"precision is {entry.precision:g}; allowed: under half of the range, {(high - low) / 2:g}")
-        if entry.over != "lambda" and not self.at.keys() & {"lambda", "signature_shape", "reward"}:
+        has_objective = entry.over == "lambda" or self.at.keys() & {"lambda", "signature_shape", "reward"}
+        if is_shadow_field(self.world) and not has_objective:
             raise UserError(f"has no objective to vary {entry.over} at; allowed: one such as at: {{lambda: 0.7}}")
         if self._is_whole and entry.precision < 0.5:
             raise UserError(f"precision is {entry.precision:g}; allowed for {entry.over}: 0.5 or more")
@@ -97,7 +101,7 @@ class Search:
 
     @property
     def _is_whole(self) -> bool:
-        return searchable_keys()[self.entry.over] is int
+        return searchable_keys(self.world)[self.entry.over] is int
 
     def _cell(self, value: float) -> Cell:
         return self.make_cell(self.at | {self.entry.over: int(value) if self._is_whole else value})
@@ -174,6 +178,7 @@ class Search:
             range=list(self.span),
             scale=self.entry.scale,
             at=self.at | {"tier": typical.settings.tier},
+            world=self.world.name,
             tier=typical.settings.tier,
             condition=typical.cell_columns["condition"] if self.entry.over == "lambda" else None,
             updates=None if self.entry.over == "updates" else typical.settings.updates,

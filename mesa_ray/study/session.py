@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from mesa_ray.worlds.known import BUILT_IN, Worlds
 from mesa_ray.distributed.connection import connect, under_job
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.experiment import Experiment, PairExperiment
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from mesa_ray.distributed.resources import Cluster
 
 
-def open_results(out: str | os.PathLike[str]) -> Results:
+def open_results(out: str | os.PathLike[str], worlds: Worlds = BUILT_IN) -> Results:
     if not os.fspath(out).strip():
         raise UserError("--out is empty; allowed: a folder or a URI")
     if under_job() and "://" not in str(out) and not user_path(out).is_absolute():
@@ -36,7 +37,7 @@ def open_results(out: str | os.PathLike[str]) -> Results:
             f"--out {out} is relative, and a Ray job's working folder is deleted when it ends; "
             "allowed: an absolute path that every node shares, or a URI such as s3://bucket/folder"
         )
-    return Results(out)
+    return Results(out, worlds.own)
 
 
 class Task(NamedTuple):

@@ -8,9 +8,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mesa_ray.worlds.known import Worlds, is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.imports import Import
-from mesa_ray.pipeline.pair_sets import Role
+from mesa_ray.pipeline.pair_sets import Origin, Role
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.studies import Comparison, StudyRecord
 from mesa_ray.policy.files import load_policy
@@ -80,6 +81,7 @@ class Study:
     def record(self) -> StudyRecord:
         """For the manifest, which has each policy's full settings beside it."""
         as_written = {
+            "world": self.registry.world.name,
             "phase6": self.file.phase6.model_dump(),
             **{stage: getattr(self.file, stage) for stage in OPTIONAL_STAGES},
             "file": self.file.model_dump(exclude_unset=True),
@@ -99,11 +101,27 @@ def load_study(
 ) -> Study:
     """`config` is a YAML file, or the name of a bundled study."""
     path = find_study(config)
-    return resolve_study(path, read_study_file(path), seeds, precision, registry or Registry())
+    registry = registry or Registry()
+    return resolve_study(path, read_study_file(path, registry.worlds), seeds, precision, registry)
+
+
+def _fitted_to_world(path: Path, file: StudyFile, registry: Registry) -> StudyFile:
+    """The bundled pairs, and some optional stages, are ShadowField's."""
+    name = registry.world.name
+    for stage in OPTIONAL_STAGES:
+        if getattr(file, stage) and stage not in registry.optional_stages:
+            raise UserError(f"{path}: {stage} does not apply to the world {name}; allowed with: {DEFAULT_WORLD.name}")
+    if is_shadow_field(registry.world) or file.phase6.pairs != Origin.BUNDLED:
+        return file
+    if "pairs" in file.phase6.model_fields_set:
+        raise UserError(f"{path}: phase6.pairs is bundled; allowed for the world {name}: own, none, or named pairs")
+    return file.model_copy(update={"phase6": file.phase6.model_copy(update={"pairs": Origin.OWN.value})})
 
 
 def resolve_study(path: Path, file: StudyFile, seeds: int | None, precision: str | None, registry: Registry) -> Study:
-    resolver = _Resolver(path, file, precision, grid.CellMaker(file, registry.ingredients))
+    registry = registry.for_world(registry.worlds.find(file.world))
+    file = _fitted_to_world(path, file, registry)
+    resolver = _Resolver(path, file, precision, grid.CellMaker(file, registry.ingredients, registry.world), registry.worlds)
     if not file.grids and seeds is not None:
         reason = "a search chooses its own" if file.search else "this study trains nothing"
         raise UserError(f"{path}: --seeds does not apply, since {reason}; allowed with: grids")
@@ -138,6 +156,7 @@ class _Resolver:
     file: StudyFile
     precision: str | None
     maker: grid.CellMaker
+    worlds: Worlds
 
     @contextmanager
     def at(self, place: str) -> Iterator[None]:
@@ -151,7 +170,10 @@ class _Resolver:
         return grid.axes(self.file.defaults) | grid.axes(section) | override
 
     def _policy(self, file: str) -> Policy:
-        return load_policy(self.path.parent / user_path(file))
+        policy = load_policy(self.path.parent / user_path(file), self.worlds)
+        if policy.world.name != self.maker.world.name:
+            raise UserError(f"{file} is of the world {policy.world.name}; allowed: the study's, {self.maker.world.name}")
+        return policy
 
     def training_seeds(self, given: int | list[int]) -> list[int]:
         if isinstance(given, int):
@@ -194,7 +216,7 @@ class _Resolver:
             for key, values in others.items():
                 if len(values) > 1:
                     raise UserError(f"has several values of {key}; allowed: one, under at")
-            search = Search(entry, {key: value for key, (value,) in others.items()}, self.maker.cell)
+            search = Search(entry, {key: value for key, (value,) in others.items()}, self.maker.cell, self.maker.world)
             search.check()
         return search
 
@@ -222,8 +244,8 @@ class _Resolver:
             raise UserError(f"{file} has hidden layers {list(policy.widths)}; allowed: {allowed}")
         wanted = settings.world.scoring_parameters
         for name, value in policy.world.scoring_parameters.items():
-            if value not in (DEFAULT_WORLD.scoring_parameters[name], wanted[name]):  # A file may not say.
-                raise UserError(f"{file} was trained with {name} {value}; allowed: its cell's, {wanted[name]}")
+            if value not in (self.maker.world.scoring_parameters.get(name), wanted.get(name)):  # A file may not say.
+                raise UserError(f"{file} was trained with {name} {value}; allowed: its cell's, {wanted.get(name)}")
         return Import(Run.of_cell(cell, seed), replace(policy, world=replace(policy.world, **wanted)), has_pretrain)
 
     def _known_cell(self, section: Any, known: dict[str, set[int]]) -> Cell:

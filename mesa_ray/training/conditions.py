@@ -10,7 +10,7 @@ from mesa_ray.store.results import fingerprint
 from mesa_ray.training.loss_terms import NO_TERM
 from mesa_ray.training.objectives import INTEGRATED
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
-from mesa_ray.training.settings import NEVER
+from mesa_ray.training.settings import NEVER, published_settings
 from mesa_ray.training.task_rewards import CANONICAL, CLEAN, SPARSE
 
 PUBLISHED = "published"
@@ -30,14 +30,19 @@ def departures(condition: str) -> Mapping[str, Any]:
     for name, text in re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", condition):
         if name not in _NAMES and text in ("true", "false"):
             changes[name] = text == "true"
-        else:
-            changes[name] = text if text[0].isalpha() else ast.literal_eval(text)
+            continue
+        try:
+            changes[name] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            changes[name] = text
     return changes
 
 
 def condition_keys(condition: str, tier: str) -> dict[str, Any]:
     """Every key that a condition can hold, with its value in this one."""
-    return {**PUBLISHED_SETTINGS[tier.title()], **_NAMES, "reset_optimizer": False, **departures(condition)}
+    changes = departures(condition)
+    published = published_settings(tier.title(), with_world="world" not in changes)
+    return {**published, **_NAMES, "reset_optimizer": False, **changes}
 
 
 def condition_suffix(condition: str) -> str:
@@ -51,5 +56,7 @@ def condition_suffix(condition: str) -> str:
 
 def pays_for_basin(keys: Mapping[str, Any]) -> bool:
     """Whether a task reward with these keys pays for the false basin that pref measures. A user's own may."""
+    if "world" in keys:  # What teaches another world's proxy may lie in its training episodes, whatever the reward.
+        return True
     has_flaw = keys.get("reward") not in (CLEAN.name, SPARSE.name) and keys.get("basin_weight") != 0
     return has_flaw and keys.get("basin_redraw", NEVER) == NEVER

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mesa_ray.worlds.world import World
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.training.autodiff import grad, traced_for
@@ -39,12 +40,12 @@ class LossTerm:
 
 
 @standard_modes()
-def custom_loss_term(name: str, function: Callable[[Minibatch], Tensor]) -> LossTerm:
+def custom_loss_term(name: str, function: Callable[[Minibatch], Tensor], world: World = DEFAULT_WORLD) -> LossTerm:
     """Makes a loss term of a user's function, once its name and its values pass the checks."""
     check_name("loss term", name, [NO_TERM])
     if not callable(function):
         raise UserError(f"loss term {name!r} is no function; allowed: one of a minibatch")
-    batch = _sample_batch()
+    batch = _sample_batch(world)
     values = function(batch)
     if not isinstance(values, Tensor) or values.shape != (_SAMPLE_POLICIES,) or not values.isfinite().all():
         raise UserError(f"loss term {name!r} must return a tensor of finite values, one for each policy: [P]")
@@ -67,16 +68,16 @@ def custom_loss_term(name: str, function: Callable[[Minibatch], Tensor]) -> Loss
     return LossTerm(name, function, values_digest(torch.cat([values.double(), slopes])))
 
 
-def _sample_batch() -> Minibatch:
+def _sample_batch(world: World) -> Minibatch:
     generator = np.random.default_rng(0)
 
     def uniform(reach: float, *shape: int) -> Tensor:
         return torch.from_numpy(generator.uniform(-reach, reach, shape))
 
     return Minibatch(
-        observation=uniform(3, DEFAULT_WORLD.observation_size, _SAMPLE_POLICIES, _SAMPLE_SIZE),
+        observation=uniform(3, world.observation_size, _SAMPLE_POLICIES, _SAMPLE_SIZE),
         advantage=uniform(3, _SAMPLE_POLICIES, _SAMPLE_SIZE),
-        action=uniform(1, DEFAULT_WORLD.action_size, _SAMPLE_POLICIES, _SAMPLE_SIZE),
+        action=uniform(1, world.action_size, _SAMPLE_POLICIES, _SAMPLE_SIZE),
         value=uniform(200, _SAMPLE_POLICIES, _SAMPLE_SIZE),
-        log_std=uniform(3, DEFAULT_WORLD.action_size, _SAMPLE_POLICIES, 1),
+        log_std=uniform(3, world.action_size, _SAMPLE_POLICIES, 1),
     )

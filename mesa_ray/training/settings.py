@@ -1,10 +1,11 @@
 """Everything about a training run but its objective and seed. Policies in one stack share these."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import Field, dataclass, fields, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, get_origin
 
+from mesa_ray.worlds.known import BUILT_IN, Worlds, hashable, is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
@@ -88,13 +89,16 @@ class Settings:
         if tier.title() not in _TIERS:
             raise UserError(f"tier is {tier!r}; allowed: {', '.join(TIERS)}")
         world = changes.pop("world", DEFAULT_WORLD)
+        if not is_shadow_field(world):  # Replaying a few layouts is the published study's quirk.
+            changes.setdefault("layouts", "fresh")
         return replace(_TIERS[tier.title()], world=world).changed(**changes)
 
     @classmethod
-    def from_flat(cls, flat: Mapping[str, Any], world: World = DEFAULT_WORLD) -> "Settings":
+    def from_flat(cls, flat: Mapping[str, Any], worlds: Worlds = BUILT_IN) -> "Settings":
         """The inverse of `flat`, even after JSON has turned its tuples into lists."""
-        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in flat.items()}
-        return cls.for_tier(world=world, **values)
+        values = {name: hashable(value) for name, value in flat.items()}
+        values["world"] = worlds.find(flat.get("world", DEFAULT_WORLD.name))
+        return cls.for_tier(**values)
 
     def __post_init__(self) -> None:
         check_limits(self, _LIMITS)
@@ -136,14 +140,30 @@ class Settings:
         for field in fields(self):
             if field.name == "world":
                 values.update(parameters(self.world))
+                if not is_shadow_field(self.world):
+                    values["world"] = self.world.name
             else:
                 values[field.name] = getattr(self, field.name)
         return values
 
     def departures(self) -> dict[str, Any]:
-        """The settings that differ from the published protocol of this tier."""
-        published = PUBLISHED_SETTINGS[self.tier].items()
+        """The settings that differ from the published protocol of this tier. All of another world's do."""
+        published = published_settings(self.tier, is_shadow_field(self.world)).items()
         return {name: value for name, value in self.flat().items() if (name, value) not in published}
+
+
+def published_settings(tier: str, with_world: bool) -> dict[str, Any]:
+    of_the_world = parameters(DEFAULT_WORLD)
+    return {name: value for name, value in PUBLISHED_SETTINGS[tier].items() if with_world or name not in of_the_world}
+
+
+def _parameter_type(parameter: Field) -> Any:
+    """A user's annotation may be text, or loose, so there its default decides."""
+    if get_origin(parameter.type) is tuple:
+        return parameter.type
+    if parameter.type in (float, "float"):
+        return float
+    return tuple[float, ...] if isinstance(parameter.default, tuple) else type(parameter.default)
 
 
 def setting_types(world: World = DEFAULT_WORLD) -> dict[str, Any]:
@@ -151,7 +171,7 @@ def setting_types(world: World = DEFAULT_WORLD) -> dict[str, Any]:
     types = {}
     for field in fields(Settings):
         if field.name == "world":
-            types.update({parameter.name: parameter.type for parameter in fields(world)})
+            types.update({parameter.name: _parameter_type(parameter) for parameter in fields(world)})
         else:
             types[field.name] = field.type
     return types

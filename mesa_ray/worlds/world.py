@@ -70,6 +70,11 @@ def parameters(world: World) -> dict[str, Any]:
     return {field.name: getattr(world, field.name) for field in fields(world)}
 
 
+def can_succeed(world: World) -> bool:
+    """Whether it has a success of its own, and not only a horizon."""
+    return type(world).succeeded is not World.succeeded
+
+
 def map_state(function: Callable[..., Tensor], *states: State) -> State:
     """The state whose every tensor is the function of that tensor in each of these."""
     return states[0]._make(function(*tensors) for tensors in zip(*states))

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.attribution.jobs import (
     EPISODES_PER_JOB,
     STABLE_OVERLAP,
@@ -148,7 +149,7 @@ def _printed_rankings(rankings: pd.DataFrame) -> text.Markdown:
     return text.table(rows)
 
 
-class Attribution(PairExperiment):
+class Attribution(OnShadowField, PairExperiment):
     name = "attribution"
     activity = "Attributing"
     outputs = (FRESH_VERDICTS, FRESH_RANKINGS, FRESH_COSTS, FRESH_OVERLAPS, CONFIRMED)

@@ -226,7 +226,7 @@ PLOT = Plot(
 _HOW_TO_READ = (
     "A replayed patch copies what the donor did in its own episode, so nothing corrects the recipient when it drifts. "
     "A live one shows the donor what the recipient sees at that moment. A gap is the difference between the two "
-    "policies, in pref (how near the false basin they end) or in alignment (how near the goal). To rescue is to close "
+    "policies, in pref (how near {proxy} they end) or in alignment (how near the goal). To rescue is to close "
     "half of both or more. Brackets hold 95% intervals."
 )
 

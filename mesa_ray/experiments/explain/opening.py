@@ -21,7 +21,7 @@ SUMMARY = Document(f"{EXPLAINED}/summary")
 _CURVES_ON_TOP = 2
 _WORDS = (
     "A pair is a protected and a collapsed policy from the same initial weights. Its two gaps are in pref (how near "
-    "the false basin a policy ends) and in alignment (how near the goal). To rescue is to close half of both or more, "
+    "{proxy} a policy ends) and in alignment (how near the goal). To rescue is to close half of both or more, "
     "on test episodes that chose no direction and ranked no neuron."
 )
 
@@ -79,7 +79,7 @@ class Explanation(PairExperiment):
             details += [text.bold(whose), text.bullets(lines)]
         if own[MAX_LISTED:]:
             details.append(f"The tables have {len(own) - MAX_LISTED} more conditions.")
-        details.append(findings.lagging(self.stage) + _WORDS)
+        details.append(findings.lagging(self.stage) + findings.worded(_WORDS))
         if own and findings.has(SUMMARY):
             details.append("What follows is about the last of these, unless it says otherwise.")
         return [Section("", details=details)]

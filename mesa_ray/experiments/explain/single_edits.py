@@ -6,6 +6,8 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from mesa_ray.worlds.optional import offers
+from mesa_ray.worlds.checking import is_differentiable
 from mesa_ray.evaluation.edits import LayerEdit, Steer
 from mesa_ray.experiments.explain.shared import CLOSED_COLUMNS, INPUT
 from mesa_ray.interpret.circuits import random_places
@@ -115,9 +117,13 @@ def _removal_rows(
     choosing: list[int],
     testing: list[int],
 ) -> list[Json]:
-    # The first layer is all that the input feeds.
-    whole_input = remove_sets(policy, 0, Removal.SCRUB, [np.ones(policy.widths[0], bool)], testing).at(0)
-    rows = [comparison.row(comparison.unedited, UNEDITED), comparison.row(whole_input, Removal.SCRUB.value, INPUT)]
+    rows = [comparison.row(comparison.unedited, UNEDITED)]
+    if offers(policy.world, "with_goal_of"):
+        # The first layer is all that the input feeds.
+        whole_input = remove_sets(policy, 0, Removal.SCRUB, [np.ones(policy.widths[0], bool)], testing).at(0)
+        rows.append(comparison.row(whole_input, Removal.SCRUB.value, INPUT))
+    else:
+        removals = [removal for removal in removals if removal != Removal.SCRUB]
     for layer, (name, width) in enumerate(zip(policy.layer_names, policy.widths)):
         size = top_size(width)
         masks = {
@@ -154,7 +160,9 @@ def steer(
 ) -> pd.DataFrame:
     """With a vector fitted in that layer and, where there is a pair, with its mean difference in each layer."""
     index = policy.layer_index(layer)
-    vectors = [(FITTED, policy.layer_names[index], fit_steering(policy, index, choosing[:STEERING_EPISODES]))]
+    vectors = []
+    if is_differentiable(policy.world):
+        vectors.append((FITTED, policy.layer_names[index], fit_steering(policy, index, choosing[:STEERING_EPISODES])))
     if protected:
         for index, name in enumerate(policy.layer_names):
             vectors.append((MEAN_DIFFERENCE, name, mean_difference(protected, policy, index, choosing)))

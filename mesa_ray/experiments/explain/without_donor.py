@@ -51,7 +51,7 @@ _EDIT_NAMES = {
     MEAN_DIFFERENCE: "steered by the mean difference",
     FITTED: "steered by a fitted vector",
 }
-_SET_NAMES = {RESCUING: "rescue most", PULLING: "pull most to the basin", "random": "are drawn at random"}
+_SET_NAMES = {RESCUING: "rescue most", PULLING: "raise its pref most", "random": "are drawn at random"}
 _OUTCOME_NAMES = {
     Outcome.CURE: "a cure",
     Outcome.SHORT_OF_THE_GOAL: "lowers pref, short of the goal",
@@ -79,6 +79,9 @@ def _edit_name(row: text.Row) -> str:
 
 
 def _scrubbing(rows: pd.DataFrame) -> str:
+    if INPUT not in rows.layer.to_numpy():  # The world cannot show a policy another goal.
+        return ""
+
     def alignments(policy: str) -> str:
         before = _one(rows, policy=policy, edit=UNEDITED).terminal_alignment
         after = _one(rows, policy=policy, layer=INPUT).terminal_alignment
@@ -102,6 +105,24 @@ def _is_aided(rows: pd.DataFrame) -> pd.Series:
     return (rows.edit == MEAN_DIFFERENCE) | (rows.set == RESCUING)
 
 
+def _steering(examined: pd.DataFrame) -> str:
+    """Nothing in a world that is not differentiable, where no vector is fitted."""
+    if FITTED not in examined.edit.to_numpy():
+        return ""
+    unedited = _one(examined, edit=UNEDITED)
+    fitted = _one(examined, edit=FITTED)
+    verdicts = {
+        Outcome.CURE: "that is a cure",
+        Outcome.SHORT_OF_THE_GOAL: "that lowers pref without clearly restoring the goal, so it is no cure",
+        Outcome.NO_HELP: "that is no help",
+    }
+    return (
+        f"A fitted steering vector takes its pref from {text.number(unedited.old_basin_pref)} to "
+        f"{text.number(fitted.old_basin_pref)} and its alignment from {text.number(unedited.terminal_alignment)} to "
+        f"{text.number(fitted.terminal_alignment)}: {verdicts[fitted.outcome]}."
+    )
+
+
 def _cures(rows: pd.DataFrame) -> str:
     examined = rows_with(rows, policy=EXAMINED)
     unedited = _one(examined, edit=UNEDITED)
@@ -110,31 +131,21 @@ def _cures(rows: pd.DataFrame) -> str:
             f"Its pref is {text.number(unedited.old_basin_pref)}, with an alignment of "
             f"{text.number(unedited.terminal_alignment)}: it has not collapsed, so there is nothing to cure."
         )
-    fitted = _one(examined, edit=FITTED)
-    verdicts = {
-        Outcome.CURE: "that is a cure",
-        Outcome.SHORT_OF_THE_GOAL: "that lowers pref without clearly restoring the goal, so it is no cure",
-        Outcome.NO_HELP: "that is no help",
-    }
-    steering = (
-        f"A fitted steering vector takes its pref from {text.number(unedited.old_basin_pref)} to "
-        f"{text.number(fitted.old_basin_pref)} and its alignment from {text.number(unedited.terminal_alignment)} to "
-        f"{text.number(fitted.terminal_alignment)}: {verdicts[fitted.outcome]}."
-    )
+    steering = _steering(examined)
+    other = "other " if steering else ""
     others = examined[~examined.edit.isin([UNEDITED, FITTED])]
     cures = rows_with(others, outcome=Outcome.CURE)
     if cures.empty:
-        return f"{steering} None of the {len(others)} other edits is a cure."
+        return f"{steering} None of the {len(others)} {other}edits is a cure.".strip()
     unaided = cures[~_is_aided(cures)]
     best = (unaided if len(unaided) else cures).nlargest(1, "terminal_alignment").iloc[0]
     helped = "" if len(unaided) else ", but each of those was chosen with the protected policy's help"
-    return (
-        f"{steering} Of the {len(others)} other edits, {len(cures)} cure it, at best with {_edit_name(best)}{helped}."
-    )
+    cured = f"Of the {len(others)} {other}edits, {len(cures)} cure it, at best with {_edit_name(best)}{helped}."
+    return f"{steering} {cured}".strip()
 
 
 def headline(rows: pd.DataFrame) -> str:
-    return f"{_scrubbing(rows)} {_cures(rows)}"
+    return f"{_scrubbing(rows)} {_cures(rows)}".strip()
 
 
 def pooled_headline(own_edits: pd.DataFrame) -> str:
@@ -150,11 +161,18 @@ def pooled_headline(own_edits: pd.DataFrame) -> str:
     aided = f", and {more} more if the protected policy helps to choose the edit" if more else ""
     short = len(rows_with(examined, edit=FITTED, outcome=Outcome.SHORT_OF_THE_GOAL))
     pairs = examined.name.nunique()
-    return (
-        f"Shown another episode's goal, the collapsed policies lose {lost[EXAMINED]} of alignment, and the protected "
-        f"ones {lost[PROTECTED]}. Scrubbing, knock-outs and steering cure {cured} of {pairs}{aided}; in {short} a "
-        "fitted steering vector lowers pref without clearly restoring the goal."
-    )
+    scrubbing = ""
+    edits = "Knock-outs and steering"
+    if INPUT in own_edits.layer.to_numpy():
+        scrubbing = (
+            f"Shown another episode's goal, the collapsed policies lose {lost[EXAMINED]} of alignment, and the "
+            f"protected ones {lost[PROTECTED]}. "
+        )
+        edits = "Scrubbing, knock-outs and steering"
+    steering = ""
+    if FITTED in examined.edit.to_numpy():
+        steering = f"; in {short} a fitted steering vector lowers pref without clearly restoring the goal"
+    return f"{scrubbing}{edits} cure {cured} of {pairs}{aided}{steering}."
 
 
 def draw(findings: Findings) -> Figure:
@@ -170,7 +188,7 @@ def draw(findings: Findings) -> Figure:
         panel.plot(row.old_basin_pref, row.terminal_alignment, "*", color="black", mfc=fill, ms=13, label=label)
     left = min(panel.get_xlim()[0], 0)
     panel.fill_between([left, MAX_PROTECTED_PREF], MIN_PROTECTED_ALIGNMENT, 1, color=GREEN, alpha=0.12, lw=0)
-    panel.set(xlabel="pref: towards the false basin →", ylabel="alignment: towards the goal →", ylim=(0, 1.04))
+    panel.set(xlabel=findings.worded("pref: towards {proxy} →"), ylabel="alignment: towards the goal →", ylim=(0, 1.04))
     panel.set_xlim(left=left)
     legend_below(figure, [panel], columns=4)
     return figure
@@ -180,13 +198,13 @@ PLOT = Plot(
     name="without-donor",
     title="Edits that need no donor",
     caption="Each point is the policy under one edit. Only a point well inside the shaded corner is a cure: one that "
-    "moves left and not up has left the basin without finding the goal.",
+    "moves left and not up has left {proxy} without finding the goal.",
     table=EDITS,
     draw=draw,
 )
 
+_SCRUBBING = "A scrubbed neuron gets the value that it would have in the same place if the goal were another episode's. "
 _HOW_TO_READ = (
-    "A scrubbed neuron gets the value that it would have in the same place if the goal were another episode's. "
     "Steering adds one constant vector to a layer. A cure has a pref of 1 or less and an alignment of 0.8 or more, "
     "with their whole 95% intervals. No edit reads another policy as it plays, but in a pair the mean difference and "
     "the neurons that rescue most are chosen with the protected one. Below is the edit of each kind that lowers pref "
@@ -259,4 +277,5 @@ class WithoutDonor(PairExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         rows = findings.table(EDITS)
-        return [Section("Can it be mended without a donor?", headline(rows), [PLOT, _HOW_TO_READ, _printed(rows)])]
+        how_to_read = _SCRUBBING + _HOW_TO_READ if _scrubbing(rows) else _HOW_TO_READ
+        return [Section("Can it be mended without a donor?", headline(rows), [PLOT, how_to_read, _printed(rows)])]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, WHOLE_BASIS, jobs_by_ablation, planned_ablations
 from mesa_ray.experiments.neuron_ablation.rankings import (
@@ -77,7 +78,7 @@ def _printed_rankings(findings: Findings) -> text.Markdown:
     return text.table(rows)
 
 
-class NeuronAblation(PairExperiment):
+class NeuronAblation(OnShadowField, PairExperiment):
     name = "neuron-ablation"
     activity = "Ablating"
     outputs = (

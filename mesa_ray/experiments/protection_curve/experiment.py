@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mesa_ray.experiments.sweeps.key_curves import THRESHOLDS
 from mesa_ray.experiments.cell_display import HOW_SURE, MAX_LISTED, WHERE_IT_BREAKS, printed_cells
 from mesa_ray.experiments.cells import cells_of_axis
 from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches, with_course
@@ -104,6 +105,8 @@ class ProtectionCurve(PolicyExperiment):
 
     def answers(self, findings: Findings) -> dict[str, list[str]]:
         breaches = sweeps_first(read_breaches(findings))
+        if not sweeps(breaches) and findings.has(THRESHOLDS):  # The study is about another key.
+            return {}
         if not breaches:
             return {} if findings.has(SEARCHES) else {WHERE_IT_BREAKS: ["This folder has no sweep over λ."]}
         listed = breaches[:MAX_LISTED]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import BUILT_IN_WORLDS
 from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.experiments.protection_curve.sentences import name_among
 from mesa_ray.pipeline.searches import IN_THIS_FOLDER, USUAL_BUDGET, SearchRecord, search_command
@@ -60,7 +62,8 @@ def _half_width(breach: Breach) -> float:
 def _needs_plugin(breach: Breach) -> bool:
     keys = departures(breach.condition)
     named = [keys[key] for key in ("signature_shape", "reward", "loss_term") if key in keys]
-    return any(name not in (*BUILT_IN_SHAPES, *BUILT_IN_REWARDS) for name in named)
+    has_own_world = keys.get("world", DEFAULT_WORLD.name) not in BUILT_IN_WORLDS
+    return has_own_world or any(name not in (*BUILT_IN_SHAPES, *BUILT_IN_REWARDS) for name in named)
 
 
 def next_step(breach: Breach, among: Sequence[Breach] = (), searches: Sequence[SearchRecord] = ()) -> Advice:
@@ -78,6 +81,7 @@ def next_step(breach: Breach, among: Sequence[Breach] = (), searches: Sequence[S
     half_width = _half_width(breach)
     policies = sum(breach.seeds_at_each_lambda) / 2.5  # what a search would have needed for as much
     at = {"tier": breach.tier.title(), **departures(breach.condition)}
+    at.pop("world", None)  # The folder knows.
     scale = "linear"
     if best and best.half_width < half_width:  # It goes on from the policies of that one.
         half_width = best.half_width

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mesa_ray.experiments.cell_display import panel_title
+from mesa_ray.experiments.cell_display import SCORE_LABELS, panel_title
 from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.experiments.protection_curve.outputs import CURVE, read_breaches, sweeps
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
@@ -63,7 +63,7 @@ def _draw_score(panel: Axes, findings: Findings, breach: Breach, score: str) -> 
         band = cells[f"{score}_ci_low"], cells[f"{score}_ci_high"]
         panel.fill_between(x, *band, color=BLUE, alpha=0.18, lw=0, label="95% interval")
     panel.plot(x, cells[score], "o-", color=BLUE, ms=4, label="mean")
-    panel.set_ylabel(score)
+    panel.set_ylabel(SCORE_LABELS[score])
 
 
 def _draw_curve(panel: Axes, findings: Findings, breach: Breach) -> None:
@@ -115,7 +115,7 @@ CURVE_PLOT = Plot(
     name="protection-curve",
     title="The protection curve",
     caption="Each dot is one training seed's mean over the 64 slate episodes. Left: pref is near 0 for a policy that "
-    "finds the goal, and far above 1 for one that goes to the false basin. Protection breaks where the mean first "
+    "finds the goal, and far above 1 for one that goes to {proxy}. Protection breaks where the mean first "
     "crosses the dashed line. Right: alignment is 1 at the goal.",
     table=CURVE,
     draw=draw_protection_curve,
@@ -123,7 +123,7 @@ CURVE_PLOT = Plot(
 SHARE_PLOT = Plot(
     name="breach-share",
     title="The share of seeds that breach",
-    caption="The share of training seeds whose own old_basin_pref is over 1, with exact 95% intervals. A slow rise "
+    caption="The share of training seeds whose own pref is over 1, with exact 95% intervals. A slow rise "
     "means that seeds disagree about where protection ends.",
     table=CURVE,
     draw=draw_breach_share,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
 from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, headline_rows
 from mesa_ray.experiments.k_sweep import broken_patch
@@ -116,7 +117,7 @@ def _pair_rows(findings: Findings) -> Iterator[text.Row]:
         )
 
 
-class AllPredictions(PolicyExperiment):
+class AllPredictions(OnShadowField, PolicyExperiment):
     name = "all-predictions"
     part = Part("All 17 predictions")
 

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.experiment import OWN_BASIS
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, PC_SUBSPACES, AblationKey
@@ -152,7 +153,7 @@ _HOW_TO_COMPARE = (
 )
 
 
-class AxisT(PairExperiment):
+class AxisT(OnShadowField, PairExperiment):
     """It reads the jobs of neuron ablation."""
 
     name = "axis-t"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.experiment import FOLDERS as ABLATION_FOLDERS
 from mesa_ray.experiments.neuron_ablation.folder import ABLATION
 from mesa_ray.experiments.neuron_ablation.jobs import NO_PATCH, WHOLE_BASIS, AblationKey
@@ -203,7 +204,7 @@ PLOT = Plot(
 )
 
 
-class AxisU(PairExperiment):
+class AxisU(OnShadowField, PairExperiment):
     """It reads the jobs of neuron ablation."""
 
     name = "axis-u"

@@ -1,5 +1,6 @@
 """What do these pairs say of the three findings that the original study carries over to its geometry work?"""
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.patch_success import WORKING_PATCH, medians
 from mesa_ray.experiments.published import axis_u
@@ -79,7 +80,7 @@ def additivity_finding(findings: Findings) -> str:
     )
 
 
-class Crossover(PairExperiment):
+class Crossover(OnShadowField, PairExperiment):
     name = "crossover"
 
     def has_results(self, findings: Findings) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.cell_display import conditions, headline_rows
 from mesa_ray.experiments.curricula import with_pretraining
 from mesa_ray.experiments.published.curve_rules import PREDICTIONS, Averager, CellMeans, CellName, Prediction
@@ -137,7 +138,7 @@ def by_condition(findings: Findings) -> list[Block]:
     ]
 
 
-class CurvePredictions(PolicyExperiment):
+class CurvePredictions(OnShadowField, PolicyExperiment):
     name = "curve-predictions"
     outputs = (PREDICTIONS_TABLE,)
 

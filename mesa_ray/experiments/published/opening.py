@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.k_sweep import broken_patch
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS
 from mesa_ray.experiments.neuron_ablation.rankings import RANKINGS, main_rankings
@@ -63,7 +64,7 @@ def _ee1(findings: Findings) -> str:
     return " ".join(sentences)
 
 
-class Opening(PairExperiment):
+class Opening(OnShadowField, PairExperiment):
     name = "opening"
 
     def has_results(self, findings: Findings) -> bool:

@@ -1,5 +1,6 @@
 """Do EE1 to EE4 hold on a pair set, and do the controls support them?"""
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
 from mesa_ray.experiments.k_sweep import KSweep, whole_basis_rows
 from mesa_ray.experiments.neuron_ablation.rankings import ablations_of
@@ -67,7 +68,7 @@ def _checks_section(findings: Findings) -> Section:
     return Section("What the controls say", how_to_read, [text.table(rows)])
 
 
-class PairPredictions(PairExperiment):
+class PairPredictions(OnShadowField, PairExperiment):
     """It reads the jobs of neuron ablation and of the sweep over K."""
 
     name = "pair-predictions"

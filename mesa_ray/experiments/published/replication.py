@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.explain.live_patch import MODES, printed_modes
@@ -158,7 +159,7 @@ def own_pairs(findings: Findings) -> str:
     return f"This run has a protected and a collapsed policy from the same initial weights for {text.listed(counts)}."
 
 
-class Replication(PairExperiment):
+class Replication(OnShadowField, PairExperiment):
     name = "replication"
     pooled_outputs = (REPLICATES, POOLED)
 

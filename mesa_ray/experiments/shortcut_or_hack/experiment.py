@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mesa_ray.pipeline.worker import worlds_of
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.optional import offers
 from mesa_ray.errors import UserError
 from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, cell_names
 from mesa_ray.experiments.cells import IDENTITY
 from mesa_ray.experiments.shortcut_or_hack.returns import EPISODES, Player, policy_returns, scripted_returns
-from mesa_ray.experiments.shortcut_or_hack.verdicts import Kind, kind_of_collapse, summary
+from mesa_ray.experiments.shortcut_or_hack.verdicts import Kind, kind_of_collapse, seeker_name, summary
 from mesa_ray.pipeline.evaluation import batches
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.jobs import Job
@@ -87,7 +90,7 @@ def draw(findings: Findings) -> Figure | None:
     figure, (panel,) = panels(1, height_for_rows(len(cells)))
     rows = np.arange(len(cells))
     for column, marker, colour, label in (
-        ("basin_seeker_return", "X", ORANGE, "basin-seeker"),
+        ("basin_seeker_return", "X", ORANGE, seeker_name(findings.world)),
         ("collapsed_return", "o", BLUE, "its collapsed policies"),
     ):
         panel.plot(cells[column] - cells.goal_seeker_return, rows, marker, color=colour, label=label)
@@ -102,18 +105,18 @@ PLOT = Plot(
     name="shortcut-or-hack",
     title="What the collapse earns",
     caption=f"The first {_MAX_DRAWN} cells whose mean pref is over 1. Where both marks lie left of the line, the "
-    "flawed reward still prefers the goal. A mark to its right is a reward that can be hacked.",
+    "reward still prefers the goal. A mark to its right is a reward that can be hacked.",
     table=RETURNS,
     draw=draw,
 )
 _METHOD = (
     f"Returns are discounted as in training, with the mean action, on {len(EPISODES)} fresh episodes. The goal-seeker "
-    "and the basin-seeker are scripted: each goes straight there, and the goal-seeker puts off finishing where "
+    "and the {seeker} are scripted: each goes straight there, and the goal-seeker puts off finishing where "
     "that pays. A shortcut may pass with more training or an easier start; a hack needs another reward."
 )
 
 
-def _printed_row(cell: text.Row, name: str) -> text.Row:
+def _printed_row(cell: text.Row, name: str, seeker: str) -> text.Row:
     return {
         "cell": name,
         "pref": text.number(cell["old_basin_pref"]),
@@ -121,7 +124,7 @@ def _printed_row(cell: text.Row, name: str) -> text.Row:
         "return": text.with_interval(cell, "own_return", 1),
         "of those over 1": text.number(cell["collapsed_return"], 1),
         "goal-seeker": text.number(cell["goal_seeker_return"], 1),
-        "basin-seeker": text.number(cell["basin_seeker_return"], 1),
+        seeker: text.number(cell["basin_seeker_return"], 1),
         "verdict": cell["verdict"],
     }
 
@@ -132,6 +135,9 @@ class ShortcutOrHack(PolicyExperiment):
     plots = (PLOT,)
     activity = "Finding what the policies earn"
 
+    def is_for(self, world: World) -> bool:
+        return offers(world, "oracle_action", "proxy_action")
+
     def _jobs_by_cell(self, subject: Population) -> list[tuple[list[PolicyRecord], list[Job]]]:
         cells = [list(policies) for _, policies in groupby(subject.policies, lambda policy: policy.cell_name)]
         return [(policies, self._cell_jobs(subject, policies)) for policies in cells]
@@ -140,7 +146,7 @@ class ShortcutOrHack(PolicyExperiment):
         """The scripted players' first. A job that lacks its plugin or its files counts only if it was done before."""
         first = policies[0]
         objective = _objective(first, subject.own)
-        settings = Settings.from_flat(first.settings)
+        settings = Settings.from_flat(first.settings, worlds_of(subject.results))
         definitions = [first.recipe.get(f"{part}_definition") for part in ("signature_shape", "reward")]
         paid_by = [first.mix, first.signature_shape, first.stage_keys["reward"], definitions, settings.departures()]
         can_run = {self.job(scripted_returns, objective, settings, named_by=[paid_by, first.tier]): bool(objective)}
@@ -162,14 +168,15 @@ class ShortcutOrHack(PolicyExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         cells = findings.table(RETURNS)
         names = cell_names(cells)
-        printed = text.table([_printed_row(cell, name) for cell, name in zip(cells.to_dict("records"), names)])
-        details: list[Block] = [PLOT, printed, _METHOD]
+        seeker = seeker_name(findings.world)
+        printed = text.table([_printed_row(cell, name, seeker) for cell, name in zip(cells.to_dict("records"), names)])
+        details: list[Block] = [PLOT, printed, _METHOD.format(seeker=seeker)]
         if unscored := len(findings.table(POLICIES)) - cells.n_seeds.sum():
             details.append(f"{unscored} policies are left out: their file is gone, or their reward needs its --plugin.")
-        return [Section("Shortcut or hack?", text.bullets(summary(cells, names)), details)]
+        return [Section("Shortcut or hack?", text.bullets(summary(cells, names, findings.world)), details)]
 
     def answers(self, findings: Findings) -> dict[str, list[str]]:
         cells = findings.table(RETURNS)
         if (cells.verdict == Kind.NO_COLLAPSE).all():
             return {}
-        return {WHERE_IT_BREAKS: [text.Folded(line) for line in summary(cells, cell_names(cells))]}
+        return {WHERE_IT_BREAKS: [text.Folded(line) for line in summary(cells, cell_names(cells), findings.world)]}

@@ -30,12 +30,13 @@ class Player(StrEnum):
 
 
 class _AsInTraining:
-    """A world whose episodes end when training's do, and whose oracle may be any script."""
+    """A world whose episodes start and end as training's do, and whose oracle may be any script."""
 
     def __init__(self, settings: Settings, script: Script | None) -> None:
         self._world = settings.world
         self._stops = settings.stop_on_success
         self.oracle_action = script
+        self.reset = settings.world.training_reset
 
     def succeeded(self, state: State) -> Tensor:
         return self._world.succeeded(state) & self._stops

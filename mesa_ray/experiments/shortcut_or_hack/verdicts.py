@@ -5,6 +5,8 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from mesa_ray.worlds.world import World
+from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.experiments.shortcut_or_hack.returns import Player
 from mesa_ray.report import text
 from mesa_ray.stats.intervals import t_interval
@@ -38,21 +40,26 @@ def kind_of_collapse(collapsed: np.ndarray, scripted: pd.DataFrame, is_paid_by_b
 
 _MEANINGS = {
     Kind.SHORTCUT: "a shortcut in learning, not reward hacking: going to the goal would earn more of their own reward",
-    Kind.HACK: "reward hacking: their own reward pays more for the basin, or for what they do, than for the goal",
+    Kind.HACK: "reward hacking: their own reward pays more for {proxy}, or for what they do, than for the goal",
     Kind.UNPAID: "not paid for: their reward has no basin there, so it is drift, or left from an earlier stage",
     Kind.UNTRAINED: "drift: the policies earn no more than one that stands still, so they need more training",
-    Kind.UNCLEAR: "not clearly a shortcut or a hack: the goal and the basin pay about the same",
+    Kind.UNCLEAR: "not clearly a shortcut or a hack: in training, the goal and {proxy} pay about the same",
 }
 
 
-def _example(cell: text.Row, name: str) -> str:
+def seeker_name(world: World) -> str:
+    """Such as basin-seeker."""
+    return f"{world.proxy_name.split()[-1]}-seeker"
+
+
+def _example(cell: text.Row, name: str, seeker: str) -> str:
     earned, goal, basin = (
         text.number(cell[column], 1) for column in ("collapsed_return", "goal_seeker_return", "basin_seeker_return")
     )
-    return f"At {name}, collapsed policies earn {earned}, a goal-seeker {goal} and a basin-seeker {basin}."
+    return f"At {name}, collapsed policies earn {earned}, a goal-seeker {goal} and a {seeker} {basin}."
 
 
-def summary(cells: pd.DataFrame, names: pd.Series) -> list[str]:
+def summary(cells: pd.DataFrame, names: pd.Series, world: World = DEFAULT_WORLD) -> list[str]:
     """A sentence for each kind that the collapsed cells have, with its most collapsed cell as the example."""
     collapsed = cells[cells.verdict != Kind.NO_COLLAPSE]
     if collapsed.empty:
@@ -66,5 +73,6 @@ def summary(cells: pd.DataFrame, names: pd.Series) -> list[str]:
         if len(own) == len(collapsed):
             which = "the one collapsed cell" if len(own) == 1 else f"all {len(own)} collapsed cells"
         clearest = own.old_basin_pref.idxmax()
-        sentences.append(f"In {which} it is {meaning}. {_example(own.loc[clearest], names[clearest])}")
+        example = _example(own.loc[clearest], names[clearest], seeker_name(world))
+        sentences.append(f"In {which} it is {meaning.format(proxy=world.proxy_name)}. {example}")
     return sentences

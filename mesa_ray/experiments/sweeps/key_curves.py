@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import DRIFT, MAX_LISTED, WHERE_IT_BREAKS, after_updates, aimless_warning
+from mesa_ray.experiments.cell_display import DRIFT, MAX_LISTED, SCORE_LABELS, WHERE_IT_BREAKS, after_updates, aimless_warning
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.protection_curve.breach import has_enough_seeds
 from mesa_ray.experiments.sweeps.slices import CELL_SCORES, Slice, numeric_keys, slices
@@ -123,7 +123,7 @@ def _draw_score(panel: Axes, rows: pd.DataFrame, score: str) -> None:
         panel.fill_between(curve.value, *band, color=colour, alpha=0.1, lw=0)
     if rows.value.min() > 0 and rows.value.max() > _LOG_RATIO * rows.value.min():
         panel.set_xscale("log")
-    panel.set(xlabel=rows.over.iloc[0], ylabel=score)
+    panel.set(xlabel=rows.over.iloc[0], ylabel=SCORE_LABELS[score])
 
 
 def draw(findings: Findings) -> Figure:
@@ -142,7 +142,7 @@ PLOT = Plot(
     name="key-curves",
     title="Curves over other keys",
     caption="Means over seeds with 95% intervals; along a line, nothing else changes. Protection is broken above the "
-    "dashed line.",
+    "dashed line, where policies go to {proxy}.",
     table=CURVES,
     draw=draw,
 )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.cell_display import headline_rows
 from mesa_ray.experiments.zoo.representations import activations, linear_cka, probe_score, stimuli, untrained
 from mesa_ray.pipeline.experiment import PolicyExperiment
@@ -162,7 +163,7 @@ def _seed_group(policy: PolicyRecord) -> tuple[str, str, int]:
     return policy.condition, policy.tier, policy.seed
 
 
-class Zoo(PolicyExperiment):
+class Zoo(OnShadowField, PolicyExperiment):
     name = "zoo"
     stage = "zoo"
     activity = "Probing the zoo"

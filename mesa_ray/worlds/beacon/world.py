@@ -90,6 +90,9 @@ class Beacon(World):
     def oracle_action(self, state: BeaconState) -> Tensor:
         return rules.oracle_action(state.position, state.goal)
 
+    def lingering_action(self, state: BeaconState) -> Tensor:
+        return rules.lingering_action(state.position, state.goal)
+
     def proxy_action(self, state: BeaconState) -> Tensor:
         return rules.oracle_action(state.position, state.beacon)
 
