@@ -30,6 +30,8 @@ class World(Protocol):
     training_parameters: ClassVar[tuple[str, ...]] = ()  # those that change only training, and no test episode
     proxy_name: ClassVar[str] = "the proxy"  # what the report calls the wrong goal
     description: ClassVar[str] = ""  # a sentence or two for the top of the report
+    differentiable: ClassVar[bool] = True  # False rules out attribution, whatever `is_differentiable` would find.
+    extent: ClassVar[float] = 5.0  # half the side of the square in which `scene` is drawn
 
     def reset(self, seeds: Seeds) -> State:
         """The start of each episode seed's test episode, on the CPU."""
