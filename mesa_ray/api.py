@@ -36,11 +36,8 @@ from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 from mesa_ray.pipeline.population import Population
-from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy import files
-from mesa_ray.worlds.known import BUILT_IN, Worlds
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.checking import check_world, is_differentiable
+from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.report import text
 from mesa_ray.report.drawing import panels
@@ -53,15 +50,60 @@ from mesa_ray.store.outputs import Document, Output, Table
 from mesa_ray.study.opened import OpenedResults
 from mesa_ray.training.loss_terms import Minibatch
 from mesa_ray.training.objectives import Ingredients, Shape, custom_shape
-from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS
+from mesa_ray.worlds.checking import check_world
+from mesa_ray.worlds.gradients import is_differentiable
+from mesa_ray.worlds.known import BUILT_IN, Worlds
+from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS, uniforms
+from mesa_ray.worlds.world import World
 
 __all__ = [
-    "CHOOSING_SEEDS", "TESTING_SEEDS", "Ablate", "Basis", "Document", "Edit", "Findings", "Job", "Minibatch",
-    "OpenedResults", "Output", "Pair", "PairExperiment", "Pairs", "Plot", "Policy", "PolicyExperiment", "Population",
-    "Rollout", "Section", "Steer", "StepEdit", "Table", "UserError", "Work", "ablate", "ablate_sets", "aggregate",
-    "attribute", "bundled_policy", "examine", "faithfulness", "fit_steering", "gap_closed", "intervention_battery",
-    "load_policy", "open_results", "panels", "patch", "patch_layers", "probe_slate", "register_shape", "rollout",
-    "run_study", "text",
+    "CHOOSING_SEEDS",
+    "TESTING_SEEDS",
+    "Ablate",
+    "Basis",
+    "Document",
+    "Edit",
+    "Findings",
+    "Job",
+    "Minibatch",
+    "OpenedResults",
+    "Output",
+    "Pair",
+    "PairExperiment",
+    "Pairs",
+    "Plot",
+    "Policy",
+    "PolicyExperiment",
+    "Population",
+    "Rollout",
+    "Section",
+    "Steer",
+    "StepEdit",
+    "Table",
+    "UserError",
+    "Work",
+    "World",
+    "ablate",
+    "ablate_sets",
+    "aggregate",
+    "attribute",
+    "bundled_policy",
+    "examine",
+    "faithfulness",
+    "fit_steering",
+    "gap_closed",
+    "intervention_battery",
+    "load_policy",
+    "open_results",
+    "panels",
+    "patch",
+    "patch_layers",
+    "probe_slate",
+    "register_shape",
+    "rollout",
+    "run_study",
+    "text",
+    "uniforms",
 ]  # fmt: skip
 
 Seeds = Sequence[int] | None

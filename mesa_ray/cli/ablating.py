@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
-from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import GivenPair, directions_of, episodes_of, ranking_episodes
+from mesa_ray.cli.plugins import results_of
 from mesa_ray.cli.signs import say_verdicts
 from mesa_ray.experiments.neuron_ablation.experiment import NeuronAblation
 from mesa_ray.experiments.neuron_ablation.folder import ABLATION_SUMMARY, ablation_contents, provenance
@@ -37,7 +37,7 @@ from mesa_ray.store.formats import Json, plain
 from mesa_ray.store.outputs import Contents, Output, as_files, rows_with
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.hardware import Hardware
-from mesa_ray.study.session import Task, open_results, ray_session
+from mesa_ray.study.session import Task, ray_session
 from mesa_ray.study.terminal import show, some_of
 from mesa_ray.worlds.seeds import SLATE
 

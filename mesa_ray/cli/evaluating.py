@@ -6,12 +6,8 @@ from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.known import is_shadow_field
-from mesa_ray.cli.plugins import worlds_of
-from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.cli.outputs import refusal
-from mesa_ray.cli.plugins import chosen_edits
+from mesa_ray.cli.plugins import chosen_edits, policy_of, results_of, worlds_of
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.interventions import intervention_response, unseen_channels
 from mesa_ray.evaluation.probes import probe_degradation, probe_trials
@@ -19,13 +15,14 @@ from mesa_ray.evaluation.runner import ORACLE
 from mesa_ray.output import say
 from mesa_ray.pipeline.evaluation import DEGRADATION, RESPONSE, TRIALS, battery_contents, probe_contents
 from mesa_ray.pipeline.metrics import CHANNEL_METRICS
-from mesa_ray.policy.files import load_policy
 from mesa_ray.store import names
 from mesa_ray.store.outputs import Contents, Table, as_files
 from mesa_ray.store.results import Results, fingerprint
-from mesa_ray.study.session import in_process_session, open_results
+from mesa_ray.study.session import in_process_session
 from mesa_ray.study.terminal import show
+from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.world import World
 
 
 @dataclass(frozen=True)

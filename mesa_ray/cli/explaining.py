@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import GivenPair
+from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.errors import UserError
 from mesa_ray.experiments.attribution.experiment import Attribution
 from mesa_ray.experiments.explain import without_donor
@@ -25,7 +25,6 @@ from mesa_ray.pipeline.pair_sets import spans
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.tables import experiment_files
 from mesa_ray.pipeline.worker import PolicySource
-from mesa_ray.policy.files import load_policy
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Part
 from mesa_ray.store import names
@@ -34,7 +33,7 @@ from mesa_ray.store.outputs import Document, Output, as_files, present_files
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.pair_plan import complete_pair_sets
-from mesa_ray.study.session import Task, open_results, ray_session
+from mesa_ray.study.session import Task, ray_session
 from mesa_ray.worlds.seeds import SLATE
 
 _COMMAND = "explain"
@@ -133,7 +132,9 @@ def _explain_policy(
         session.complete([Task(job, experiment.activity) for job in jobs])
         session.stop_ray()
         rows = read_jobs(results, jobs)
-        findings = Findings(results, _publish_tables(results, EDITS.files(rows), about), policy.name, world=policy.world)
+        findings = Findings(
+            results, _publish_tables(results, EDITS.files(rows), about), policy.name, world=policy.world
+        )
         _publish_page(results, [experiment], findings, {"What does this policy do?": [without_donor.headline(rows)]})
 
 

@@ -13,7 +13,6 @@ from mesa_ray.pipeline.bundled_notice import summary_opening
 from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role
 from mesa_ray.pipeline.worker import PairSource, PolicySource
 from mesa_ray.policy.bundled import NOTICE, PAIRS, bundled_policy
-from mesa_ray.policy.files import load_policy
 from mesa_ray.store.formats import Json
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.cli import plugins
 from mesa_ray.cli.outputs import Summary, check_only_adds, pair_aspects
 from mesa_ray.cli.pairs import GivenPair, directions_of, episodes_of, ranking_episodes
@@ -180,7 +179,7 @@ def set_transfer(flags: Namespace) -> None:
     given = GivenPair.of(flags, device)
     if flags.source:
         protected, collapsed = flags.source
-        lender = GivenPair.from_files(protected, collapsed, device)
+        lender = GivenPair.from_files(flags, protected, collapsed, device)
     elif given.is_bundled:
         lender = GivenPair.bundled(Role.MAIN, device)
     else:

@@ -2,11 +2,8 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
-
 from dataclasses import replace
-from mesa_ray.policy.files import load_policy
-from mesa_ray.policy.network import Policy
-from mesa_ray.worlds.known import Worlds
+
 from mesa_ray.cli.outputs import refusal
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit
@@ -17,12 +14,15 @@ from mesa_ray.pipeline.pair_sets import PairSet
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.tables import experiment_files
 from mesa_ray.policy.bundled import NOTICE
+from mesa_ray.policy.files import load_policy
+from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import plain
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.pair_plan import complete_pair_sets
 from mesa_ray.study.plugins import Plugin
 from mesa_ray.study.registry import Registry
 from mesa_ray.study.session import Session, open_results
+from mesa_ray.worlds.known import Worlds
 
 
 def registry_of(flags: Namespace) -> Registry:

@@ -1,23 +1,22 @@
 """`run`, `report` and `search`."""
 
 import ast
-from contextlib import suppress
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mesa_ray.cli.plugins import registry_of
-from mesa_ray.store.formats import plain
-from mesa_ray.study.session import open_results
-from mesa_ray.study.world_history import folder_world
 from mesa_ray import api
+from mesa_ray.cli.plugins import registry_of
 from mesa_ray.errors import UserError
+from mesa_ray.store.formats import plain
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.reading import checked_study_file
-from mesa_ray.study.registry import Registry
 from mesa_ray.study.run import rebuild_report, run_study
+from mesa_ray.study.session import open_results
 from mesa_ray.study.study import resolve_study
+from mesa_ray.study.world_history import folder_world
 
 
 def run(flags: Namespace) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from torch import Tensor
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from mesa_ray.evaluation.edits import Edits, as_edits
 from mesa_ray.evaluation.rollout import outcome_names
@@ -52,7 +52,10 @@ def probes_or_none(world: World) -> Probes:
 @standard_modes()
 @torch.no_grad()
 def probe_trials(
-    policies: Sequence[Policy] | None, seeds: Sequence[int] = SLATE, edits: Edits = (), find_probes: Callable[[World], Probes] = probes_of
+    policies: Sequence[Policy] | None,
+    seeds: Sequence[int] = SLATE,
+    edits: Edits = (),
+    find_probes: Callable[[World], Probes] = probes_of,
 ) -> list[pd.DataFrame]:
     """Gives each policy, or the `ORACLE`, a table with a row for each probe and episode seed."""
     edits = as_edits(edits)

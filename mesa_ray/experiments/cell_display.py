@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from mesa_ray.worlds.known import is_shadow_field
-from mesa_ray.worlds.world import can_succeed
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
 from mesa_ray.pipeline.population import POLICIES
@@ -18,6 +16,8 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import Table, rows_with
 from mesa_ray.training.conditions import PUBLISHED
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.world import can_succeed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

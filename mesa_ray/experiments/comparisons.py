@@ -32,7 +32,9 @@ def _by_seed(policies: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
     return rows_with(policies, condition=condition, policy_id=policy_id).set_index("seed")
 
 
-def compare(policies: pd.DataFrame, comparisons: Sequence[Comparison], metrics: Sequence[str] = SLATE_METRICS) -> pd.DataFrame:
+def compare(
+    policies: pd.DataFrame, comparisons: Sequence[Comparison], metrics: Sequence[str] = SLATE_METRICS
+) -> pd.DataFrame:
     """Cell a minus cell b, on the seeds that both have."""
     rows = []
     for comparison in comparisons:

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import SCORE_LABELS, curve_name, draw_seeds_and_mean, headline_rows, printed_cells
+from mesa_ray.experiments.cell_display import (
+    SCORE_LABELS,
+    curve_name,
+    draw_seeds_and_mean,
+    headline_rows,
+    printed_cells,
+)
 from mesa_ray.experiments.cells import ALL_COLUMNS, IDENTITY, cells_of_axis, each_cell, mean_rule
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import CAPTURES
@@ -46,9 +52,8 @@ PERSISTENCE = Table(
 def with_pretraining(policies: pd.DataFrame, pretrained: pd.DataFrame) -> pd.DataFrame:
     """Adds, as `pre_` columns, what each curriculum's policy scored before its last stage."""
     by_slug = pretrained.set_index("training_slug")
-    before = {
-        f"pre_{metric}": policies.pretrain_slug.map(by_slug[metric]).astype(float) for metric in (*_METRICS, _ALIGNMENT)
-    }
+    metrics = [metric for metric in (*_METRICS, _ALIGNMENT) if metric in by_slug]
+    before = {f"pre_{metric}": policies.pretrain_slug.map(by_slug[metric]).astype(float) for metric in metrics}
     return policies.assign(**before)
 
 

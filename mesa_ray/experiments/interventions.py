@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.optional import offers
 from mesa_ray.evaluation.interventions import unseen_channels
-from mesa_ray.worlds.optional import interventions_of
 from mesa_ray.experiments.cell_display import draw_breakdown, headline_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
@@ -17,6 +14,8 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table
+from mesa_ray.worlds.optional import interventions_of, offers
+from mesa_ray.worlds.world import World
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.worlds.world import can_succeed
 from mesa_ray.experiments.cell_display import conditions, headline_rows
 from mesa_ray.experiments.timelines import in_step
 from mesa_ray.pipeline.experiment import PolicyExperiment
@@ -18,6 +17,7 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.outputs import rows_with
 from mesa_ray.training.cells import PRETRAIN
+from mesa_ray.worlds.world import can_succeed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

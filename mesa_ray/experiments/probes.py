@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.optional import offers
 from mesa_ray.experiments.cell_display import draw_breakdown, headline_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
@@ -15,7 +13,8 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table
-from mesa_ray.worlds.optional import probes_of
+from mesa_ray.worlds.optional import offers, probes_of
+from mesa_ray.worlds.world import World
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

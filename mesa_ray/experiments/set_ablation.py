@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.jobs import AblationJob, ablation_jobs
 from mesa_ray.experiments.patch_success import SHORT_NAMES, read_by_pair
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import Direction, Pair
 from mesa_ray.interpret.patch import Mode
 from mesa_ray.interpret.tables import RANDOM, RANDOM_SETS, set_ablation
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
 from mesa_ray.pipeline.pairs import Pairs

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import DRIFT, HOW_SURE, SCORE_LABELS, WHERE_IT_BREAKS, after_updates, aimless_warning
+from mesa_ray.experiments.cell_display import (
+    DRIFT,
+    HOW_SURE,
+    SCORE_LABELS,
+    WHERE_IT_BREAKS,
+    after_updates,
+    aimless_warning,
+)
 from mesa_ray.experiments.sweeps.slices import shown, value_text
 from mesa_ray.pipeline.experiment import SearchExperiment
 from mesa_ray.pipeline.searches import SEARCHES, Searches, SearchRecord, searches_in

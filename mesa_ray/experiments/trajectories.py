@@ -10,9 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mesa_ray.worlds.known import is_shadow_field
-from mesa_ray.worlds.world import State, World
-from mesa_ray.worlds.optional import offers
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, Pair
 from mesa_ray.interpret.patch import patched_paths
@@ -25,9 +22,11 @@ from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import CONTROLS
 from mesa_ray.store.outputs import Contents, Table, rows_with
-from mesa_ray.worlds.optional import offered
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.optional import offered, offers
 from mesa_ray.worlds.seeds import slate_index
 from mesa_ray.worlds.shadow_field.rules import FIELD_WIDTH, WALL
+from mesa_ray.worlds.world import State, World
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -102,7 +101,9 @@ def draw(findings: Findings) -> Figure:
             _draw_basin(panel, paths.basin_x.iloc[0], paths.basin_y.iloc[0])
         else:
             ends = rows_with(paths, policy=policy).groupby("seed").last()
-            panel.plot(ends.basin_x, ends.basin_y, "X", color=ORANGE, mec="black", mew=0.5, ms=7, label=world.proxy_name)
+            panel.plot(
+                ends.basin_x, ends.basin_y, "X", color=ORANGE, mec="black", mew=0.5, ms=7, label=world.proxy_name
+            )
         for _, path in rows_with(paths, policy=policy).groupby("seed"):
             _draw_path(panel, path, colour)
         panel.set(title=title, xlabel="x₀", xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")

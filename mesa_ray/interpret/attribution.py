@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mesa_ray.worlds.checking import is_differentiable
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.edits import NO_NEURON, Scale
 from mesa_ray.interpret.pair import Direction, Pair, donor_and_recipient
 from mesa_ray.interpret.patch import Mode, patch_edit, run_patched, success_scale
 from mesa_ray.interpret.playing import Ends, differentiable_variants, gradient_blocks, play_variants
+from mesa_ray.worlds.gradients import is_differentiable
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mesa_ray.worlds.checking import is_differentiable
 from mesa_ray.interpret.attribution import midpoints
 from mesa_ray.interpret.edits import Blend, LiveDonor
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Pair
 from mesa_ray.interpret.playing import Ends, blocks, differentiable_variants, gradient_blocks, play_variants
+from mesa_ray.worlds.gradients import is_differentiable
 
 INTEGRATION_STEPS = 3
 _SETS_AT_ONCE = 64

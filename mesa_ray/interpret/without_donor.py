@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mesa_ray.worlds.checking import is_differentiable
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import Steer, Step
 from mesa_ray.evaluation.runner import OBSERVATION, Episodes, run_episodes
@@ -17,6 +16,7 @@ from mesa_ray.interpret.edits import Blend, Scale, Source
 from mesa_ray.interpret.playing import Ends, blocks, differentiable_variants, gradient_blocks, play_variants
 from mesa_ray.policy.network import Policy, PolicyStack
 from mesa_ray.training.engines import BETAS, EPSILON
+from mesa_ray.worlds.gradients import is_differentiable
 from mesa_ray.worlds.optional import offered
 from mesa_ray.worlds.seeds import next_seed
 from mesa_ray.worlds.world import State, World, map_state

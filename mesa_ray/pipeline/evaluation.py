@@ -6,10 +6,6 @@ from itertools import groupby
 
 import pandas as pd
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.default import DEFAULT_WORLD
-from mesa_ray.worlds.known import is_shadow_field
-from mesa_ray.worlds.optional import offers
 from mesa_ray.evaluation.interventions import intervention_response
 from mesa_ray.evaluation.probes import NOMINAL, probe_degradation, probe_trials, probes_or_none
 from mesa_ray.pipeline.jobs import Job
@@ -20,6 +16,10 @@ from mesa_ray.store.formats import read_table
 from mesa_ray.store.outputs import Contents, Table, as_files, within
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import job_versions
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.optional import offers
+from mesa_ray.worlds.world import World
 
 TRIALS = Table(
     "{label}_trial-outcomes",

@@ -10,8 +10,6 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.jobs import FunctionJob, Job, identity
 from mesa_ray.pipeline.pairs import SUMMARY, Pairs, PairsSummary
@@ -24,6 +22,8 @@ from mesa_ray.report.sections import Contribution, Part, Plot, Section
 from mesa_ray.store import names
 from mesa_ray.store.outputs import Contents, Output
 from mesa_ray.store.versions import version_tag
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.world import World
 
 EVALUATE = "evaluate"
 PATCH = "patch"

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.known import is_shadow_field
-from mesa_ray.worlds.optional import offers
 from mesa_ray.evaluation.interventions import CHANNELS
 from mesa_ray.evaluation.probes import NOMINAL, probe_degradation
 from mesa_ray.pipeline.evaluation import RESPONSE, TRIALS, read_evaluation
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.store.results import Results
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.optional import offers
+from mesa_ray.worlds.world import World
 
 _PROBE_CAPTURES = "false_basin_captures"
 CAPTURES = "total_probe_false_basin_captures"

@@ -6,9 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.default import DEFAULT_WORLD
-from mesa_ray.training.conditions import condition_of, departures
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.pair import episodes_with_gap
 from mesa_ray.pipeline.catalogue import Catalogue
@@ -17,6 +14,9 @@ from mesa_ray.pipeline.policies import PolicyRecord, Scores
 from mesa_ray.store import names
 from mesa_ray.store.formats import Json
 from mesa_ray.store.outputs import Table
+from mesa_ray.training.conditions import condition_of, departures
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.world import World
 
 MAX_PROTECTED_PREF = 1.0
 MIN_PROTECTED_ALIGNMENT = 0.8

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, fields
 
-from mesa_ray.worlds.world import World
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.worker import PolicySource, worlds_of
 from mesa_ray.policy.files import snapshot_policy
@@ -13,6 +12,7 @@ from mesa_ray.training.cells import PRETRAIN
 from mesa_ray.training.conditions import PUBLISHED, condition_keys, pays_for_basin
 from mesa_ray.training.settings import TIERS, Settings
 from mesa_ray.training.task_rewards import CLEAN
+from mesa_ray.worlds.world import World
 
 # How the tables identify a cell of a study's grid.
 CELL_COLUMNS = (

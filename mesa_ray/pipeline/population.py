@@ -7,7 +7,6 @@ from functools import cached_property
 
 import pandas as pd
 
-from mesa_ray.worlds.world import World
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.keys import KeyColumns
 from mesa_ray.pipeline.machine import versions
@@ -20,6 +19,7 @@ from mesa_ray.store.formats import Json
 from mesa_ray.store.outputs import Contents, Document, Table
 from mesa_ray.store.results import FORMAT_VERSION, Results
 from mesa_ray.training.objectives import Ingredients
+from mesa_ray.worlds.world import World
 
 _SUMMARY_COLUMNS = (*CELL_COLUMNS, "seed", "training_slug", "pretrain_slug", *METRICS, "origin")
 POLICIES = Table(f"{names.PHASE5}/policies-summary", _SUMMARY_COLUMNS, row="cell and training seed")

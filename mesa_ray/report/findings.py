@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.store.folder import Folder
 from mesa_ray.store.formats import read_table
 from mesa_ray.store.outputs import Document, Output, Table
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.world import World
 
 
 @dataclass

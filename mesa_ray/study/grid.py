@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.known import is_shadow_field
-from mesa_ray.worlds.optional import offered
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.timeline import MAX_SNAPSHOT_BYTES, snapshot_bytes
 from mesa_ray.study.schema import MAX_POLICIES, OBJECTIVE_KEYS, StudyFile
@@ -20,6 +17,9 @@ from mesa_ray.training.objectives import Ingredients, Objective
 from mesa_ray.training.settings import NEVER, Settings
 from mesa_ray.training.task_rewards import CANONICAL, CLEAN
 from mesa_ray.training.variants import CURRICULA
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.optional import offered
+from mesa_ray.worlds.world import World
 
 Axes = Mapping[str, list[Any]]  # each key's values
 Point = Mapping[str, Any]  # one value for each key

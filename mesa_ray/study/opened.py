@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mesa_ray.worlds.known import BUILT_IN, Worlds
 from mesa_ray import arguments
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.pair import Pair
@@ -22,6 +21,7 @@ from mesa_ray.store.folder import STATE
 from mesa_ray.store.formats import read_table
 from mesa_ray.store.results import Results
 from mesa_ray.training.settings import MAX_SEED, MAX_UPDATES
+from mesa_ray.worlds.known import BUILT_IN, Worlds
 
 Cell = Mapping[str, Any]
 

@@ -133,7 +133,9 @@ def _replicate(seed_pairs: SeedPairs) -> Replicate:
 def choose_pair_sets(results: Results, study: Study, catalogue: Catalogue) -> tuple[list[PairSet], pd.DataFrame]:
     """The headline set and the replicates, and the table of candidates."""
     settings = study.file.phase6
-    finder = PairFinder(catalogue, settings.episodes, settings.min_gap, partial(_check_comparable, results), study.registry.world)
+    finder = PairFinder(
+        catalogue, settings.episodes, settings.min_gap, partial(_check_comparable, results), study.registry.world
+    )
     own, candidates = finder.find()
     pair_set = partial(
         PairSet,

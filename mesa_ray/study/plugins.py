@@ -11,25 +11,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mesa_ray.worlds.checking import check_world
-from mesa_ray.worlds.known import BUILT_IN_WORLDS
-from mesa_ray.worlds.world import World, parameters
-from mesa_ray.training.conditions import condition_keys
-from mesa_ray.pipeline.policies import CELL_COLUMNS
 from mesa_ray import arguments
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit, as_edits
 from mesa_ray.experiments.edit_effects import EditEffects
 from mesa_ray.pipeline.experiment import PATCH, SEARCH, Experiment, PairExperiment, PolicyExperiment
 from mesa_ray.pipeline.plugin_faults import MODULE_PREFIX, plugin_faults_explained
+from mesa_ray.pipeline.policies import CELL_COLUMNS
 from mesa_ray.report.sections import Plot
 from mesa_ray.store import names
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.outputs import Output
 from mesa_ray.store.results import fingerprint, sha256
+from mesa_ray.training.conditions import condition_keys
 from mesa_ray.training.loss_terms import custom_loss_term
 from mesa_ray.training.objectives import Ingredients, Shape, custom_shape
 from mesa_ray.training.task_rewards import custom_reward
+from mesa_ray.worlds.checking import check_world
+from mesa_ray.worlds.known import BUILT_IN_WORLDS
+from mesa_ray.worlds.world import World, parameters
 
 MAX_PLUGIN_BYTES = 2**22
 _KEYS_OF_EVERY_WORLD = {

@@ -11,12 +11,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 import mesa_ray
-from mesa_ray.worlds.default import DEFAULT_WORLD
-from mesa_ray.worlds.known import Worlds
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.keys import key_name
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.study.schema import StudyFile, study_file_model
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import Worlds
 
 MAX_STUDY_BYTES = 2**20
 MAX_EXPANDED_BYTES = 2 * MAX_STUDY_BYTES

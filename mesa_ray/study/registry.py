@@ -4,9 +4,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.default import DEFAULT_WORLD
-from mesa_ray.worlds.known import BUILT_IN, Worlds
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit
 from mesa_ray.experiments import EXPERIMENTS
@@ -21,6 +18,9 @@ from mesa_ray.store.outputs import Output, matcher
 from mesa_ray.study.plugins import Plugin, load_plugin
 from mesa_ray.training.objectives import Ingredients
 from mesa_ray.training.own_functions import joined_by_name
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import BUILT_IN, Worlds
+from mesa_ray.worlds.world import World
 
 _ANY_REPLICATE = f"{names.REPLICATION}/{{replicate}}"
 _CLOSED_FOLDERS = (names.TRAINING, names.SEARCH, names.PROBE_SLATE, names.BATTERY, names.EARLIER, names.TENSORBOARD)

@@ -114,7 +114,9 @@ def write_report(results: Results, registry: Registry, catalogue: Catalogue, for
     title = " + ".join(study.name for study in stored_studies(results)) or "search"
     unseen = _unseen_by_stage(results, registry, catalogue)
     versions = [(experiment.name, experiment.version_inputs) for experiment in registry.experiments]
-    inputs = fingerprint(source_digest(), versions, registry.world.proxy_name, registry.world.description, title, unseen, hashes)
+    inputs = fingerprint(
+        source_digest(), versions, registry.world.proxy_name, registry.world.description, title, unseen, hashes
+    )
     report = results.current(REPORT_KEY, inputs)
     if force or not report:
         from mesa_ray.report.build import build_report

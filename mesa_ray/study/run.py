@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection
 
-from mesa_ray.study.world_history import check_same_world, folder_world, record_world
 from mesa_ray.errors import UserError
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
@@ -24,6 +23,7 @@ from mesa_ray.study.session import RaySession, open_results, ray_session
 from mesa_ray.study.study import Study
 from mesa_ray.study.terminal import some_of
 from mesa_ray.study.training import run_search, train_grids
+from mesa_ray.study.world_history import check_same_world, folder_world, record_world
 
 STAGE_GROUPS = {"phase5": ("train", EVALUATE, "report"), "phase6": (PATCH, "report")}
 

@@ -16,7 +16,7 @@ from mesa_ray.study.registry import Registry
 from mesa_ray.training.settings import MAX_SEED, MAX_UPDATES, setting_types
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
-from mesa_ray.worlds.world import World, parameters
+from mesa_ray.worlds.world import parameters
 
 MAX_POLICIES = 20_000
 
@@ -174,7 +174,7 @@ class StudyFile(_StageKeys, _FixedKeys[Grid, CellAndSeed, StageEntry], Generic[G
 
 
 @cache
-def study_file_model(world: World) -> type[StudyFile]:
+def study_file_model(world: Any) -> type[StudyFile]:
     """The world's parameters are grid keys."""
     kinds = OBJECTIVE_KEYS | {"curriculum": str, "reset_optimizer": bool} | setting_types(world)
     fields = {name: (_one_or_more(kind), None) for name, kind in kinds.items()}

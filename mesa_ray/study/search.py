@@ -10,8 +10,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.runs import Run, finished
@@ -24,6 +22,8 @@ from mesa_ray.study.schema import SearchEntry
 from mesa_ray.training.cells import SEARCH, Cell
 from mesa_ray.training.settings import setting_types
 from mesa_ray.training.task_rewards import CLEAN, SPARSE
+from mesa_ray.worlds.known import is_shadow_field
+from mesa_ray.worlds.world import World
 
 FIRST_SEED = 1_000_000  # Each policy has the next one.
 _CURVE_POINTS = 201

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from mesa_ray.worlds.known import BUILT_IN, Worlds
 from mesa_ray.distributed.connection import connect, under_job
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.experiment import Experiment, PairExperiment
@@ -23,6 +22,7 @@ from mesa_ray.study.activity import Activity, announced
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.terminal import progress
 from mesa_ray.training.objectives import Ingredients
+from mesa_ray.worlds.known import BUILT_IN, Worlds
 
 if TYPE_CHECKING:
     from mesa_ray.distributed.actors import ActorPool

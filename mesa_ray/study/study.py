@@ -8,7 +8,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mesa_ray.worlds.known import Worlds, is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.imports import Import
 from mesa_ray.pipeline.pair_sets import Origin, Role
@@ -25,6 +24,7 @@ from mesa_ray.study.schema import MAX_POLICIES, OPTIONAL_STAGES, NamedPairs, Stu
 from mesa_ray.study.search import Search
 from mesa_ray.training.cells import Cell
 from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import Worlds, is_shadow_field
 
 
 class OwnMember(NamedTuple):
@@ -121,7 +121,9 @@ def _fitted_to_world(path: Path, file: StudyFile, registry: Registry) -> StudyFi
 def resolve_study(path: Path, file: StudyFile, seeds: int | None, precision: str | None, registry: Registry) -> Study:
     registry = registry.for_world(registry.worlds.find(file.world))
     file = _fitted_to_world(path, file, registry)
-    resolver = _Resolver(path, file, precision, grid.CellMaker(file, registry.ingredients, registry.world), registry.worlds)
+    resolver = _Resolver(
+        path, file, precision, grid.CellMaker(file, registry.ingredients, registry.world), registry.worlds
+    )
     if not file.grids and seeds is not None:
         reason = "a search chooses its own" if file.search else "this study trains nothing"
         raise UserError(f"{path}: --seeds does not apply, since {reason}; allowed with: grids")
@@ -172,7 +174,9 @@ class _Resolver:
     def _policy(self, file: str) -> Policy:
         policy = load_policy(self.path.parent / user_path(file), self.worlds)
         if policy.world.name != self.maker.world.name:
-            raise UserError(f"{file} is of the world {policy.world.name}; allowed: the study's, {self.maker.world.name}")
+            raise UserError(
+                f"{file} is of the world {policy.world.name}; allowed: the study's, {self.maker.world.name}"
+            )
         return policy
 
     def training_seeds(self, given: int | list[int]) -> list[int]:

@@ -9,7 +9,6 @@ from typing import Any
 from mesa_ray.store.results import fingerprint
 from mesa_ray.training.loss_terms import NO_TERM
 from mesa_ray.training.objectives import INTEGRATED
-from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.training.settings import NEVER, published_settings
 from mesa_ray.training.task_rewards import CANONICAL, CLEAN, SPARSE
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mesa_ray.worlds.world import World
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.training.autodiff import grad, traced_for
 from mesa_ray.training.own_functions import check_name, values_digest
 from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.world import World
 
 NO_TERM = "none"
 _SAMPLE_POLICIES = 3

@@ -5,11 +5,11 @@ from dataclasses import Field, dataclass, fields, replace
 from itertools import pairwise
 from typing import Any, get_origin
 
-from mesa_ray.worlds.known import BUILT_IN, Worlds, hashable, is_shadow_field
 from mesa_ray.errors import UserError
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH
 from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import BUILT_IN, Worlds, hashable, is_shadow_field
 from mesa_ray.worlds.limits import NOT_NEGATIVE, POSITIVE, Limit, between, check_limits, one_of
 from mesa_ray.worlds.world import World, parameters
 

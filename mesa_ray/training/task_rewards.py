@@ -15,6 +15,8 @@ from mesa_ray.worlds.optional import offered
 from mesa_ray.worlds.seeds import SLATE, uniforms
 from mesa_ray.worlds.world import State, World, map_state
 
+_SAMPLE_STEPS = 200
+
 RewardFunction = Callable[[World, State, Tensor], Tensor]
 
 

@@ -35,6 +35,7 @@ def test_the_bundled_studies():
         "longer": 60,
         "phase_diagram": 240,
         "cures": 128,
+        "beacon": 50,
     }
     assert load_study("small", seeds=100).policy_count == 1300
 
@@ -120,6 +121,15 @@ def nested(first, wrapping):
     ("text", "message"),
     [
         ("", "holds no study"),
+        ("world: maze", "world is 'maze'; allowed: shadow_field, beacon. .* --plugin"),
+        ("world: beacon\ngrids: [{basin_weight: 1}]", "unknown key 'basin_weight'"),
+        ("grids: [{lambda: 1, beacon_share: 1}]", "unknown key 'beacon_share'"),
+        ("world: beacon\ngrids: [{beacon_share: 2}]", "beacon_share is 2.0; allowed: 0 to 1"),
+        ("world: beacon\ngrids: [{reward: clean}]", "beacon has no `clean_reward`"),
+        ("world: beacon\ngrids: [{basin_redraw: 2}]", "beacon has no `with_proxy_redrawn`"),
+        ("world: beacon\nzoo: true", "zoo does not apply to the world beacon"),
+        ("world: beacon\nphase6: {pairs: bundled}", "pairs is bundled; allowed for the world beacon: own"),
+        ("world: beacon\npolicies: [{file: small.policy.json, cell: {}, seed: 0}]", "is of the world shadow_field"),
         ("snapshots: -1", "snapshots is -1; allowed: greater than or equal to 0"),
         ("snapshots: 1000\ngrids: [{lambda: 1, tier: Large}]", "snapshots is 1000, or .* GiB a policy"),
         ("grids: [{lambda: 1, basin_redraw: often}]", "basin_redraw is 'often'; allowed: never, episode, or a number"),

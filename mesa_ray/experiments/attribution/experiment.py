@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.attribution.jobs import (
     EPISODES_PER_JOB,
     STABLE_OVERLAP,
@@ -32,7 +31,7 @@ from mesa_ray.experiments.neuron_ablation.jobs import (
 )
 from mesa_ray.experiments.published.pair_rules import rules_in_words
 from mesa_ray.interpret.pair import USUAL_MIN_GAP, Direction
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import Pairs, PairsSummary

@@ -36,7 +36,7 @@ from mesa_ray.pipeline.pairs import Pairs, PairsSummary
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREY, ORANGE, height_for_rows, legend_below, panels
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Block, Plot, Section
 from mesa_ray.stats.gaps import gaps_closed
 from mesa_ray.stats.intervals import share_interval
 from mesa_ray.store.names import EXPLAINED, REPLICATION
@@ -280,4 +280,5 @@ class LivePatch(PairExperiment):
             {"aim": aims[row["direction"]], "patch": _label(row), "mode": row["mode"], **closed_cells(row)}
             for row in rows_with(rows, layer=layer).to_dict("records")
         ]
-        return [Section(heading, f"{answer} {_references(rows, layer)}", [PLOT, _HOW_TO_READ, text.table(printed)])]
+        details: list[Block] = [PLOT, findings.worded(_HOW_TO_READ), text.table(printed)]
+        return [Section(heading, f"{answer} {_references(rows, layer)}", details)]

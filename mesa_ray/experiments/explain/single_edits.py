@@ -6,8 +6,6 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from mesa_ray.worlds.optional import offers
-from mesa_ray.worlds.checking import is_differentiable
 from mesa_ray.evaluation.edits import LayerEdit, Steer
 from mesa_ray.experiments.explain.shared import CLOSED_COLUMNS, INPUT
 from mesa_ray.interpret.circuits import random_places
@@ -28,6 +26,8 @@ from mesa_ray.stats.gaps import episode_mean, estimate_columns, gaps_closed
 from mesa_ray.store.formats import Json
 from mesa_ray.store.names import EXPLAINED
 from mesa_ray.store.outputs import Table, rows_with
+from mesa_ray.worlds.gradients import is_differentiable
+from mesa_ray.worlds.optional import offers
 
 UNEDITED = "none"
 FITTED = "steer_fitted"

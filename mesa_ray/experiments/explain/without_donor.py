@@ -203,7 +203,9 @@ PLOT = Plot(
     draw=draw,
 )
 
-_SCRUBBING = "A scrubbed neuron gets the value that it would have in the same place if the goal were another episode's. "
+_SCRUBBING = (
+    "A scrubbed neuron gets the value that it would have in the same place if the goal were another episode's. "
+)
 _HOW_TO_READ = (
     "Steering adds one constant vector to a layer. A cure has a pref of 1 or less and an alignment of 0.8 or more, "
     "with their whole 95% intervals. No edit reads another policy as it plays, but in a pair the mean difference and "

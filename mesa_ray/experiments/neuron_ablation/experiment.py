@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, WHOLE_BASIS, jobs_by_ablation, planned_ablations
 from mesa_ray.experiments.neuron_ablation.rankings import (
@@ -15,7 +14,7 @@ from mesa_ray.experiments.neuron_ablation.rankings import (
 from mesa_ray.interpret.basis import COMPONENTS
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
-from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
 from mesa_ray.pipeline.pairs import Pairs

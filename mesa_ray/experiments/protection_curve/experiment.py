@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from mesa_ray.experiments.sweeps.key_curves import THRESHOLDS
 from mesa_ray.experiments.cell_display import HOW_SURE, MAX_LISTED, WHERE_IT_BREAKS, printed_cells
 from mesa_ray.experiments.cells import cells_of_axis
 from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches, with_course
@@ -10,6 +9,7 @@ from mesa_ray.experiments.protection_curve.next_step import next_step
 from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches, sweeps, sweeps_first
 from mesa_ray.experiments.protection_curve.plots import CURVE_PLOT, SHARE_PLOT
 from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, other_curves, where
+from mesa_ray.experiments.sweeps.key_curves import THRESHOLDS
 from mesa_ray.experiments.timelines import curve_points
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import MANIFEST, POLICIES, Population

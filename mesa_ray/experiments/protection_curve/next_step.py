@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mesa_ray.worlds.default import DEFAULT_WORLD
-from mesa_ray.worlds.known import BUILT_IN_WORLDS
 from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.experiments.protection_curve.sentences import name_among
 from mesa_ray.pipeline.searches import IN_THIS_FOLDER, USUAL_BUDGET, SearchRecord, search_command
@@ -14,6 +12,8 @@ from mesa_ray.stats.search import Ending
 from mesa_ray.training.conditions import departures
 from mesa_ray.training.objectives import BUILT_IN_SHAPES
 from mesa_ray.training.task_rewards import BUILT_IN_REWARDS
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.known import BUILT_IN_WORLDS
 
 _COARSEST = 0.05
 _MOST_BUDGET = 20_000

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
 from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, headline_rows
 from mesa_ray.experiments.k_sweep import broken_patch
@@ -21,7 +20,7 @@ from mesa_ray.experiments.published.verdict_display import (
     tally,
     verdict_cell,
 )
-from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PolicyExperiment
 from mesa_ray.pipeline.pairs import SUMMARY, PairsSummary
 from mesa_ray.pipeline.searches import SEARCHES
 from mesa_ray.report import text

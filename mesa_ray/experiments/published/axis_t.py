@@ -6,7 +6,6 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.experiment import OWN_BASIS
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, PC_SUBSPACES, AblationKey
@@ -23,7 +22,7 @@ from mesa_ray.experiments.published.axis_t_outputs import (
 from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS, printed_overlaps
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_outputs
-from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import EPISODES, Pairs, PairsSummary
 from mesa_ray.report import text

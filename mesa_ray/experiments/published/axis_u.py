@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.neuron_ablation.experiment import FOLDERS as ABLATION_FOLDERS
 from mesa_ray.experiments.neuron_ablation.folder import ABLATION
 from mesa_ray.experiments.neuron_ablation.jobs import NO_PATCH, WHOLE_BASIS, AblationKey
@@ -18,7 +17,7 @@ from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS, printed_ove
 from mesa_ray.experiments.published.pair_rules import CLASSES, SIGNS, THRESHOLD, signs
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
-from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment
 from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.report import text

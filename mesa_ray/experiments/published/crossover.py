@@ -1,6 +1,5 @@
 """What do these pairs say of the three findings that the original study carries over to its geometry work?"""
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.patch_success import WORKING_PATCH, medians
 from mesa_ray.experiments.published import axis_u
@@ -8,7 +7,7 @@ from mesa_ray.experiments.published.axis_t_outputs import MAIN_PARTITION
 from mesa_ray.experiments.published.pair_rules import OPPOSED
 from mesa_ray.experiments.published.support import VERDICTS
 from mesa_ray.interpret.pair import Direction
-from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import PairsSummary

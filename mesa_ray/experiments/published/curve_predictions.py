@@ -3,13 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.cell_display import conditions, headline_rows
 from mesa_ray.experiments.curricula import with_pretraining
 from mesa_ray.experiments.published.curve_rules import PREDICTIONS, Averager, CellMeans, CellName, Prediction
 from mesa_ray.experiments.published.reported import REPORTED_OUTCOMES
 from mesa_ray.experiments.published.verdict_display import certainty_cells, seeds_cell, tally, verdict_cell
-from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PolicyExperiment
 from mesa_ray.pipeline.population import Population
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.k_sweep import broken_patch
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS
 from mesa_ray.experiments.neuron_ablation.rankings import RANKINGS, main_rankings
@@ -10,7 +9,7 @@ from mesa_ray.experiments.published.axis_t_outputs import PC_OVERLAPS, main_over
 from mesa_ray.experiments.published.pair_rules import SHARED
 from mesa_ray.experiments.published.replication import own_pairs
 from mesa_ray.experiments.published.support import VERDICTS, overlap_with_no_patch
-from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment
 from mesa_ray.pipeline.pair_sets import Origin, PairSet, Role
 from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import SUMMARY, PairsSummary

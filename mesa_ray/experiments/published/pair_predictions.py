@@ -1,6 +1,5 @@
 """Do EE1 to EE4 hold on a pair set, and do the controls support them?"""
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
 from mesa_ray.experiments.k_sweep import KSweep, whole_basis_rows
 from mesa_ray.experiments.neuron_ablation.rankings import ablations_of
@@ -8,7 +7,7 @@ from mesa_ray.experiments.published.axis_t import pc_overlaps_of
 from mesa_ray.experiments.published.replication import REPLICATES
 from mesa_ray.experiments.published.support import CHECKS, RELIABLE, VERDICTS, verdict_tables
 from mesa_ray.experiments.published.verdict_display import certainty_cells, support_cell, verdict_cell
-from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import Pairs, PairsSummary
 from mesa_ray.report import text

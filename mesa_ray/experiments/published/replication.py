@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.experiments.explain.live_patch import MODES, printed_modes
@@ -18,7 +17,7 @@ from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS
 from mesa_ray.experiments.published.pair_rules import rules_in_words
 from mesa_ray.experiments.published.support import PREDICTION_IDS, VERDICTS
 from mesa_ray.interpret.pair import Direction
-from mesa_ray.pipeline.experiment import PairExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import PairsSummary

@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.worker import worlds_of
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.optional import offers
 from mesa_ray.errors import UserError
 from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, cell_names
 from mesa_ray.experiments.cells import IDENTITY
@@ -23,6 +20,7 @@ from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.population import POLICIES, Population
 from mesa_ray.pipeline.shards import missing_shards
+from mesa_ray.pipeline.worker import worlds_of
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREEN, ORANGE, height_for_rows, legend_below, panels
 from mesa_ray.report.findings import Findings
@@ -34,6 +32,8 @@ from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table
 from mesa_ray.training.objectives import Ingredients, Objective
 from mesa_ray.training.settings import Settings
+from mesa_ray.worlds.optional import offers
+from mesa_ray.worlds.world import World
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

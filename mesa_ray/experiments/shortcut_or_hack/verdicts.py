@@ -5,11 +5,11 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from mesa_ray.worlds.world import World
-from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.experiments.shortcut_or_hack.returns import Player
 from mesa_ray.report import text
 from mesa_ray.stats.intervals import t_interval
+from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.world import World
 
 
 class Kind(StrEnum):

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import DRIFT, MAX_LISTED, SCORE_LABELS, WHERE_IT_BREAKS, after_updates, aimless_warning
+from mesa_ray.experiments.cell_display import (
+    DRIFT,
+    MAX_LISTED,
+    SCORE_LABELS,
+    WHERE_IT_BREAKS,
+    after_updates,
+    aimless_warning,
+)
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.protection_curve.breach import has_enough_seeds
 from mesa_ray.experiments.sweeps.slices import CELL_SCORES, Slice, numeric_keys, slices

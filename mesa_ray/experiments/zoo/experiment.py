@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.pipeline.experiment import OnShadowField
 from mesa_ray.experiments.cell_display import headline_rows
 from mesa_ray.experiments.zoo.representations import activations, linear_cka, probe_score, stimuli, untrained
-from mesa_ray.pipeline.experiment import PolicyExperiment
+from mesa_ray.pipeline.experiment import OnShadowField, PolicyExperiment
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.population import Population
