@@ -19,6 +19,7 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # The package need not be installed.
+from gpu_pairs import COMPARISONS
 from product import axis_t, seconds
 
 from mesa_ray.evaluation.scores import slate_scores
@@ -47,6 +48,17 @@ def check_patch(device: str) -> str:
     return f"differs from the CPU by {prove_patching(device):.1e}"
 
 
+def check_pairs(device: str) -> str:
+    lines = []
+    all_agree = True
+    for name, comparison in COMPARISONS.items():
+        difference = comparison.difference(device)
+        lines.append(f"\n  {name} differs from the CPU by {difference:.1e}; allowed {comparison.limit:.0e}")
+        all_agree &= difference <= comparison.limit
+    require(all_agree, "".join(lines))
+    return "".join(lines)
+
+
 def check_training(device: str, arithmetic: str, compiled: bool = True) -> str:
     proof = prove_training(device, *ARITHMETIC[arithmetic], compiled and device != "cpu")
     require(not proof.acceleration.notices, " ".join(proof.acceleration.notices))
@@ -70,6 +82,7 @@ def check_resume(device: str) -> str:
         seconds(trainer.update, 3)
         slate_scores(trainer.learners.actors(), DEFAULT_WORLD)
         trainer.diagnostics()
+        require(not trainer.acceleration.notices, " ".join(trainer.acceleration.notices))
     require(all(map(torch.equal, unbroken.learners.tensors(), resumed.learners.tensors())), "a resumed run differs")
     return "a resumed run has the same bytes"
 
@@ -102,6 +115,7 @@ def time_axis_t(device: str) -> str:
 Step = Callable[[str], str]
 CHECKS: dict[str, Step] = {
     "patch": check_patch,
+    "pairs": check_pairs,
     "uncompiled": partial(check_training, arithmetic="tf32", compiled=False),
     **{name: partial(check_training, arithmetic=name) for name in ARITHMETIC},
     "resume": check_resume,

@@ -34,6 +34,8 @@ def train(a: argparse.Namespace) -> float:
     acceleration = Acceleration(compiled=not a.eager)
     trainer = Trainer(settings, objectives, seeds, device=a.device, acceleration=acceleration, tf32=True)
     seconds(trainer.update, 2 if a.device == "cuda" else 1)  # The first compiles, and on a GPU the second is recorded.
+    if acceleration.notices:
+        raise SystemExit(" ".join(acceleration.notices))
     return seconds(trainer.update, a.updates) * settings.updates / a.policies
 
 
@@ -98,9 +100,7 @@ def main() -> None:
     parser.add_argument("--eager", action="store_true")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    figure = works[arguments.work](arguments)
-    gpu_bytes = torch.cuda.max_memory_allocated() if arguments.device == "cuda" else 0
-    print(json.dumps({"seconds": figure, "gpu_bytes": gpu_bytes}))
+    print(json.dumps({"seconds": works[arguments.work](arguments)}))
 
 
 if __name__ == "__main__":

@@ -13,11 +13,13 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+import torch
 from measure import Command, Measured, measure
 
 from mesa_ray.pipeline.machine import probe_gpu
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.files import policy_json
+from mesa_ray.training.products import Products, choose_products
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width
 
@@ -29,8 +31,12 @@ COLUMNS = [
     "peer (s)",
     "ratio",
     "start-up (s): ours, peer",
-    "peak memory (GB): ours, peer",
+    "peak memory (GB): ours, peer",  # the host's
 ]
+PEER_WIDTHS = {
+    "cpu": {"Small": [1, 2, 4, 8], "Medium": [1, 2]},
+    "cuda": {"Small": [512, 2048], "Medium": [48, 167]},
+}
 
 Row = list[str]
 Timing = tuple[float, float, int]  # steady seconds, start-up seconds, peak bytes
@@ -54,16 +60,14 @@ class Bench:
         self.cores = None if self.on_gpu else sorted(os.sched_getaffinity(0))
         self.peer_training = cache(self._peer_training)
 
-    def _timing(self, run: Measured, key: str, timed_share: float = 1) -> Timing:
-        steady = run.reported(key)
+    def _timing(self, run: Measured, steady: float, timed_share: float = 1) -> Timing:
         return steady, run.wall - steady * timed_share, run.peak_bytes // len(run.outputs)
 
     def ours(self, *arguments: object, timed_share: float = 1) -> Timing:
         run = measure([sys.executable, HERE / "product.py", *arguments, "--device", self.device], self.cores)
-        steady, start_up, memory = self._timing(run, "seconds", timed_share)
-        return steady, start_up, int(run.reported("gpu_bytes")) or memory
+        return self._timing(run, run.reported("seconds"), timed_share)
 
-    def peer(self, script: str, *arguments: object, key: str, timed_share: float = 1) -> Timing:
+    def _peer(self, script: str, *arguments: object) -> Measured:
         command: Command = [
             "env",
             f"JAX_PLATFORMS={self.device}",
@@ -71,7 +75,11 @@ class Bench:
             HERE / "peers" / script,
             *arguments,
         ]
-        return self._timing(measure(command, self.cores), key, timed_share)
+        return measure(command, self.cores)
+
+    def peer_axis_t(self, files: list[Path]) -> Timing:
+        run = self._peer("jax_ablation.py", *files)
+        return self._timing(run, run.reported("axis_t_s"))
 
     def _timed_updates(self, tier: str, policies: int) -> tuple[list[object], float]:
         updates = 10 if self.on_gpu else max((600 if tier == "Small" else 4) // policies, 1)
@@ -80,16 +88,23 @@ class Bench:
 
     def _peer_training(self, tier: str) -> Timing:
         """At the best of several stack widths."""
-        widths = {"Small": [128, 512], "Medium": [16, 48]} if self.on_gpu else {"Small": [1, 2, 4, 8], "Medium": [1, 2]}
-        tries = (self._timed_updates(tier, width) for width in widths[tier])
-        return min(self.peer("jax_ppo.py", *flags, key="s_per_policy", timed_share=share) for flags, share in tries)
+        settings = Settings.for_tier(tier)
+        timings = []
+        for width in PEER_WIDTHS[self.device][tier]:
+            flags, share = self._timed_updates(tier, width)
+            run = self._peer("jax_ppo.py", *flags)
+            # It rounds its own seconds to thousandths, which leaves a GPU's Small policy two digits.
+            steady = settings.updates * settings.samples / run.reported("env_steps_per_s")
+            print(f"The peer takes {steady:.3g} s for a {tier} policy in a stack of {width}.", file=sys.stderr)
+            timings.append(self._timing(run, steady, share))
+        return min(timings)
 
     def training(self, tier: str, policies: int, *more: object, precision: str = "fp32", note: str = "") -> Row:
         flags, share = self._timed_updates(tier, policies)
         ours = self.ours("train", *flags, *more, "--precision", precision, timed_share=share)
-        return row(
-            f"{tier} training, a policy in a stack of {policies}{note}", ours, self.peer_training(tier), precision
-        )
+        work = f"{tier} training, a policy in a stack of {policies}{note}"
+        products = choose_products(precision, torch.device(self.device), tf32=True)
+        return row(work, ours, self.peer_training(tier), "TF32" if products == Products.TF32 else precision)
 
 
 def _tier(bench: Bench, tier: str, table_width: int) -> Iterator[Row]:
@@ -110,7 +125,7 @@ def axis_t(bench: Bench) -> Iterator[Row]:
     files = [bench.scratch / f"{name}.policy.json" for name in PAIRS["cliff"]]
     for file, name in zip(files, PAIRS["cliff"]):
         file.write_bytes(policy_json(bundled_policy(name), {}, {}))
-    steady, start_up, memory = bench.peer("jax_ablation.py", *files, key="axis_t_s")
+    steady, start_up, memory = bench.peer_axis_t(files)
     yield row("Axis T", bench.ours("axis-t"), (steady, start_up, memory))
     scaled = (steady * 1024 / 8, start_up, memory)
     yield row("Axis T on 1,024 episodes, by attribution", bench.ours("attribution", "--episodes", 1024), scaled)
