@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -55,7 +56,9 @@ def _compile(function: Function, arguments: tuple, **options: Any) -> _Compiled:
     graph = make_fx(flat, tracing_mode="fake")(*examples)
     graph.graph.eliminate_dead_code()  # such as a loss's own value, which the compiler would trace twice more
     graph.recompile()
-    kernel = torch._inductor.compile(graph, list(examples), _OPTIONS | options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # Where they are off, the user asked for that.
+        kernel = torch._inductor.compile(graph, list(examples), _OPTIONS | options)
     for example in examples:
         torch.empty(0, dtype=torch.uint8, device=example.device).set_(example.untyped_storage()).zero_()
     kernel(*examples)  # Some code fails only once it is launched, and then there would be no falling back.
