@@ -6,6 +6,7 @@ python benchmarks/speed.py --device cuda      the GPU rows; all but `study` run 
 """
 
 import argparse
+import math
 import os
 import sys
 import tempfile
@@ -33,10 +34,6 @@ COLUMNS = [
     "start-up (s): ours, peer",
     "peak memory (GB): ours, peer",  # the host's
 ]
-PEER_WIDTHS = {
-    "cpu": {"Small": [1, 2, 4, 8], "Medium": [1, 2]},
-    "cuda": {"Small": [512, 2048], "Medium": [48, 167]},
-}
 
 Row = list[str]
 Timing = tuple[float, float, int]  # steady seconds, start-up seconds, peak bytes
@@ -86,11 +83,19 @@ class Bench:
         flags = ["--tier", tier, "--policies", policies, "--updates", updates]
         return flags, policies * updates / Settings.for_tier(tier).updates
 
+    def _peer_widths(self, settings: Settings) -> list[int]:
+        if not self.on_gpu:
+            return [1, 2, 4, 8] if settings.tier == "Small" else [1, 2]
+        # It gains from width, and its critic holds a whole rollout's activations a few times over.
+        activation_bytes = 4 * settings.samples * settings.hidden_size
+        widest = 2 ** int(math.log2(probe_gpu().free_bytes / (8 * activation_bytes)))
+        return [widest // 4, widest]
+
     def _peer_training(self, tier: str) -> Timing:
         """At the best of several stack widths."""
         settings = Settings.for_tier(tier)
         timings = []
-        for width in PEER_WIDTHS[self.device][tier]:
+        for width in self._peer_widths(settings):
             flags, share = self._timed_updates(tier, width)
             run = self._peer("jax_ppo.py", *flags)
             # It rounds its own seconds to thousandths, which leaves a GPU's Small policy two digits.
@@ -107,12 +112,12 @@ class Bench:
         return row(work, ours, self.peer_training(tier), "TF32" if products == Products.TF32 else precision)
 
 
-def _tier(bench: Bench, tier: str, table_width: int) -> Iterator[Row]:
+def _tier(bench: Bench, tier: str) -> Iterator[Row]:
     widest = stack_width(Settings.for_tier(tier), probe_gpu().free_bytes if bench.on_gpu else None)
     if bench.on_gpu:
         for precision in ("fp32", "bf16"):
-            yield bench.training(tier, table_width, precision=precision)
-            yield bench.training(tier, min(widest, 320), "--seeds", 32, precision=precision, note=", as in `full`")
+            yield bench.training(tier, widest, "--seeds", 32, precision=precision, note=" with 32 seeds")
+        yield bench.training(tier, widest, note=" with as many seeds")
         return
     if tier == "Small":
         yield bench.training(tier, 10, note=", as in `small`")
@@ -162,8 +167,8 @@ def study(bench: Bench) -> Iterator[Row]:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    "small": lambda bench: _tier(bench, "Small", 512),
-    "medium": lambda bench: _tier(bench, "Medium", 48),
+    "small": lambda bench: _tier(bench, "Small"),
+    "medium": lambda bench: _tier(bench, "Medium"),
     "axis-t": axis_t,
     "evaluation": evaluation,
     "scaling": scaling,
