@@ -6,6 +6,7 @@ python benchmarks/speed.py --device cuda      the GPU rows; all but `study` run 
 """
 
 import argparse
+import math
 import os
 import sys
 import tempfile
@@ -13,11 +14,13 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+import torch
 from measure import Command, Measured, measure
 
 from mesa_ray.pipeline.machine import probe_gpu
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
 from mesa_ray.policy.files import policy_json
+from mesa_ray.training.products import Products, choose_products
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width
 
@@ -29,7 +32,7 @@ COLUMNS = [
     "peer (s)",
     "ratio",
     "start-up (s): ours, peer",
-    "peak memory (GB): ours, peer",
+    "peak memory (GB): ours, peer",  # the host's
 ]
 
 Row = list[str]
@@ -54,16 +57,14 @@ class Bench:
         self.cores = None if self.on_gpu else sorted(os.sched_getaffinity(0))
         self.peer_training = cache(self._peer_training)
 
-    def _timing(self, run: Measured, key: str, timed_share: float = 1) -> Timing:
-        steady = run.reported(key)
+    def _timing(self, run: Measured, steady: float, timed_share: float = 1) -> Timing:
         return steady, run.wall - steady * timed_share, run.peak_bytes // len(run.outputs)
 
     def ours(self, *arguments: object, timed_share: float = 1) -> Timing:
         run = measure([sys.executable, HERE / "product.py", *arguments, "--device", self.device], self.cores)
-        steady, start_up, memory = self._timing(run, "seconds", timed_share)
-        return steady, start_up, int(run.reported("gpu_bytes")) or memory
+        return self._timing(run, run.reported("seconds"), timed_share)
 
-    def peer(self, script: str, *arguments: object, key: str, timed_share: float = 1) -> Timing:
+    def _peer(self, script: str, *arguments: object) -> Measured:
         command: Command = [
             "env",
             f"JAX_PLATFORMS={self.device}",
@@ -71,33 +72,52 @@ class Bench:
             HERE / "peers" / script,
             *arguments,
         ]
-        return self._timing(measure(command, self.cores), key, timed_share)
+        return measure(command, self.cores)
+
+    def peer_axis_t(self, files: list[Path]) -> Timing:
+        run = self._peer("jax_ablation.py", *files)
+        return self._timing(run, run.reported("axis_t_s"))
 
     def _timed_updates(self, tier: str, policies: int) -> tuple[list[object], float]:
         updates = 10 if self.on_gpu else max((600 if tier == "Small" else 4) // policies, 1)
         flags = ["--tier", tier, "--policies", policies, "--updates", updates]
         return flags, policies * updates / Settings.for_tier(tier).updates
 
+    def _peer_widths(self, settings: Settings) -> list[int]:
+        if not self.on_gpu:
+            return [1, 2, 4, 8] if settings.tier == "Small" else [1, 2]
+        # It gains from width, and its critic holds a whole rollout's activations a few times over.
+        activation_bytes = 4 * settings.samples * settings.hidden_size
+        widest = 2 ** int(math.log2(probe_gpu().free_bytes / (8 * activation_bytes)))
+        return [widest // 4, widest]
+
     def _peer_training(self, tier: str) -> Timing:
         """At the best of several stack widths."""
-        widths = {"Small": [128, 512], "Medium": [16, 48]} if self.on_gpu else {"Small": [1, 2, 4, 8], "Medium": [1, 2]}
-        tries = (self._timed_updates(tier, width) for width in widths[tier])
-        return min(self.peer("jax_ppo.py", *flags, key="s_per_policy", timed_share=share) for flags, share in tries)
+        settings = Settings.for_tier(tier)
+        timings = []
+        for width in self._peer_widths(settings):
+            flags, share = self._timed_updates(tier, width)
+            run = self._peer("jax_ppo.py", *flags)
+            # It rounds its own seconds to thousandths, which leaves a GPU's Small policy two digits.
+            steady = settings.updates * settings.samples / run.reported("env_steps_per_s")
+            print(f"The peer takes {steady:.3g} s for a {tier} policy in a stack of {width}.", file=sys.stderr)
+            timings.append(self._timing(run, steady, share))
+        return min(timings)
 
     def training(self, tier: str, policies: int, *more: object, precision: str = "fp32", note: str = "") -> Row:
         flags, share = self._timed_updates(tier, policies)
         ours = self.ours("train", *flags, *more, "--precision", precision, timed_share=share)
-        return row(
-            f"{tier} training, a policy in a stack of {policies}{note}", ours, self.peer_training(tier), precision
-        )
+        work = f"{tier} training, a policy in a stack of {policies}{note}"
+        products = choose_products(precision, torch.device(self.device), tf32=True)
+        return row(work, ours, self.peer_training(tier), "TF32" if products == Products.TF32 else precision)
 
 
-def _tier(bench: Bench, tier: str, table_width: int) -> Iterator[Row]:
+def _tier(bench: Bench, tier: str) -> Iterator[Row]:
     widest = stack_width(Settings.for_tier(tier), probe_gpu().free_bytes if bench.on_gpu else None)
     if bench.on_gpu:
         for precision in ("fp32", "bf16"):
-            yield bench.training(tier, table_width, precision=precision)
-            yield bench.training(tier, min(widest, 320), "--seeds", 32, precision=precision, note=", as in `full`")
+            yield bench.training(tier, widest, "--seeds", 32, precision=precision, note=" with 32 seeds")
+        yield bench.training(tier, widest, note=" with as many seeds")
         return
     if tier == "Small":
         yield bench.training(tier, 10, note=", as in `small`")
@@ -110,7 +130,7 @@ def axis_t(bench: Bench) -> Iterator[Row]:
     files = [bench.scratch / f"{name}.policy.json" for name in PAIRS["cliff"]]
     for file, name in zip(files, PAIRS["cliff"]):
         file.write_bytes(policy_json(bundled_policy(name), {}, {}))
-    steady, start_up, memory = bench.peer("jax_ablation.py", *files, key="axis_t_s")
+    steady, start_up, memory = bench.peer_axis_t(files)
     yield row("Axis T", bench.ours("axis-t"), (steady, start_up, memory))
     scaled = (steady * 1024 / 8, start_up, memory)
     yield row("Axis T on 1,024 episodes, by attribution", bench.ours("attribution", "--episodes", 1024), scaled)
@@ -147,8 +167,8 @@ def study(bench: Bench) -> Iterator[Row]:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    "small": lambda bench: _tier(bench, "Small", 512),
-    "medium": lambda bench: _tier(bench, "Medium", 48),
+    "small": lambda bench: _tier(bench, "Small"),
+    "medium": lambda bench: _tier(bench, "Medium"),
     "axis-t": axis_t,
     "evaluation": evaluation,
     "scaling": scaling,
