@@ -28,10 +28,13 @@ from mesa_ray.pipeline.gpu_check import prove_patching, prove_training
 from mesa_ray.pipeline.machine import probe_gpu
 from mesa_ray.policy.torch_files import checkpoint_bytes
 from mesa_ray.training.acceleration import Acceleration
+from mesa_ray.training.learners import Learners
+from mesa_ray.training.loss_terms import custom_loss_term
 from mesa_ray.training.objectives import TERMINAL, THRESHOLD, Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width, training_bytes
+from mesa_ray.training.task_rewards import CLEAN, SPARSE
 from mesa_ray.worlds.default import DEFAULT_WORLD
 
 BUDGET_SECONDS = 460
@@ -65,10 +68,36 @@ def check_training(device: str, arithmetic: str, compiled: bool = True) -> str:
     return f"{proof.products} products differ from the CPU by {proof.difference:.3%}; allowed {proof.limit:.0%}"
 
 
+def check_regimes(device: str) -> str:
+    """Every regime at once, against the CPU; and training on in another trainer, against an unbroken run."""
+    regimes = {"basin_redraw": "episode", "lambda_start": 0.0, "lambda_ramp": 4, "weight_decay": 0.1}
+    settings = Settings.for_tier("Small", batch_envs=8, rollout_length=64, minibatch_size=128, **regimes)
+    term = custom_loss_term("small", lambda batch: batch.action.square().mean((0, 2)))
+    objectives = [Objective(1.0, loss_term=term), Objective(0.9, task=SPARSE, loss_term=term)]
+
+    def new_trainer(device: str, start: Learners | None = None) -> Trainer:
+        return Trainer(settings, objectives, [0, 1], start, device, Acceleration(compiled=device != "cpu"))
+
+    on_cpu = new_trainer("cpu")
+    unbroken = new_trainer(device)
+    first_weights = on_cpu.learners.params.clone()
+    seconds(unbroken.update, 3)
+    continued = new_trainer(device, unbroken.learners)
+    continued.go_on_from([unbroken.continuation(index) for index in range(len(objectives))])
+    for trainer, updates in ((on_cpu, 6), (unbroken, 3), (continued, 3)):
+        seconds(trainer.update, updates)
+        require(not trainer.acceleration.notices, " ".join(trainer.acceleration.notices))
+    require(torch.equal(unbroken.learners.params, continued.learners.params), "training on differs")
+    movement = on_cpu.learners.params - first_weights
+    difference = ((unbroken.learners.params.cpu() - on_cpu.learners.params).norm() / movement.norm()).item()
+    require(difference < 0.01, f"it differs from the CPU by {difference:.1%}")
+    return f"they differ from the CPU by {difference:.3%}, and training on has the same bytes"
+
+
 def check_resume(device: str) -> str:
     """Compares a resumed run with an unbroken one, with the switches that no other step takes."""
     settings = Settings.for_tier("Small", **TINY, layouts="fresh", bootstrap_timeouts=True)
-    objectives = [Objective(0.0, TERMINAL), Objective(0.0, THRESHOLD), Objective(1.0, clean=True)]
+    objectives = [Objective(0.0, TERMINAL), Objective(0.0, THRESHOLD), Objective(1.0, task=CLEAN)]
 
     def new_trainer() -> Trainer:
         acceleration = Acceleration(compiled=device != "cpu")
@@ -119,6 +148,7 @@ CHECKS: dict[str, Step] = {
     "uncompiled": partial(check_training, arithmetic="tf32", compiled=False),
     **{name: partial(check_training, arithmetic=name) for name in ARITHMETIC},
     "resume": check_resume,
+    "regimes": check_regimes,
 }
 TIMINGS: dict[str, Step] = {
     "time-axis-t": time_axis_t,

@@ -37,19 +37,24 @@ class Curve(NamedTuple):
     sign: int  # 1 if it rises, and -1 if it falls
 
     @property
+    def sizes(self) -> list[float]:
+        """How far it falls below the level, how far it rises above it, and its width."""
+        return np.exp(self.shape.clip(-12, 12)).tolist()
+
+    @property
     def slope(self) -> float:
         """At the crossing, without its sign."""
-        below, above, width = np.exp(self.shape.clip(-12, 12))
+        below, above, width = self.sizes
         return below * above / (below + above) / width
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        below, above, width = self.sizes
+        steps = self.sign * (places - self.place) / width
+        return BREACH_LEVEL - below + (below + above) * special.expit(steps + math.log(below / above))
 
     def lift(self, places: np.ndarray) -> np.ndarray:
         """Its height there: 0 at its foot, and 1 at the level."""
-        return 1 + (self.at(places) - BREACH_LEVEL) / math.exp(min(max(self.shape[0], -12), 12))
-
-    def at(self, places: np.ndarray) -> np.ndarray:
-        below, above, width = np.exp(self.shape.clip(-12, 12))
-        steps = self.sign * (places - self.place) / width
-        return BREACH_LEVEL - below + (below + above) * special.expit(steps + math.log(below / above))
+        return 1 + (self.at(places) - BREACH_LEVEL) / self.sizes[0]
 
 
 @dataclass(frozen=True)
@@ -143,7 +148,11 @@ def _variance(places: np.ndarray, prefs: np.ndarray, curve: Curve) -> Callable[[
         weights = np.sqrt(counts[used] - 1) / (1 + lift[used])
         terms = np.stack([weights, weights * lift[used]], 1)
         (at_foot, rise), _ = optimize.nnls(terms, weights * squares[used] / (counts[used] - 1))
-    at_level = max(at_foot + rise, _LEAST_SPREADS[1] ** 2)
+    # Until enough policies lie near the level, allow for the worst: each is either at the foot or at the top.
+    below, above, _ = curve.sizes
+    near_the_level = counts[abs(lift - 1) < 0.5].sum()
+    all_or_nothing = min(below, BREACH_LEVEL) * above * math.exp(-near_the_level / _FEW_POLICIES)
+    at_level = max(at_foot + rise, _LEAST_SPREADS[1] ** 2, all_or_nothing)
     at_foot = max(at_foot, _LEAST_SPREADS[0] ** 2)
 
     def variance(where: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ CELL_SCORES = (*IDENTITY, *described_columns("old_basin_pref", "mean_terminal_al
 
 @dataclass(frozen=True)
 class Slice:
-    held: Keys  # the other keys that vary in the folder
+    held: Keys  # λ, and the other keys that vary in the folder
     cells: pd.DataFrame  # CELL_SCORES, and the sliced keys as `x` and `y`
     updates: int | None  # None if they differ in it
     has_basin: bool  # whether the basin paid in any of the cells that are broken
@@ -54,7 +54,7 @@ def slices(population: Population, keys: Sequence[str]) -> list[Slice]:
     for row in population.shared(all_cells)[list(CELL_SCORES)].to_dict("records"):
         cell = columns.cells[tuple(row[column] for column in CELL_KEY)]
         if all(_is_number(cell[key]) for key in keys):
-            held = tuple((key, cell[key]) for key in columns.keys if key not in keys)
+            held = tuple((key, cell[key]) for key in dict.fromkeys(["lambda", *columns.keys]) if key not in keys)
             groups[held].append(row | {axis: float(cell[key]) for axis, key in zip("xy", keys)})
     found = []
     for held, rows in groups.items():
