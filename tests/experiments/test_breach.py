@@ -50,7 +50,7 @@ def test_what_to_run_next():
     assert sure.tier == "small" and sure.next_lambdas == [0.55, 0.6, 0.65]
     assert next_step(sure).line == (
         "Small: to narrow the interval from ±0.025 to ±0.01, go to this folder and run "
-        "mesa-ray search . --over lambda --range 0 1 --precision 0.01 --budget 400 --at tier=Small"
+        "mesa-ray search . --over lambda --range 0 1 --precision 0.01 --budget 3600 --at tier=Small"
     )
     assert "--range 0 0.3 " in next_step(breach(curves(*[[0, 2, 0, 0, 0]] * 10))).command
     assert not next_step(breach(cell(0.1, [0] * 10) + cell(1.0, [0] * 10))).command

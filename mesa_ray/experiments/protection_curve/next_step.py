@@ -14,6 +14,7 @@ from mesa_ray.training.objectives import BUILT_IN_SHAPES
 from mesa_ray.training.task_rewards import BUILT_IN_REWARDS
 
 _COARSEST = 0.05
+_USUAL_COST = 200 * 0.03**2  # a search's policies times the square of its half-width, on the Small curve
 _MOST_BUDGET = 20_000
 _DEAD_ENDS = {Ending.NO_CROSSING: "no crossing", Ending.NOT_S_SHAPED: "no S-shaped curve"}
 
@@ -76,20 +77,19 @@ def next_step(breach: Breach, among: Sequence[Breach] = (), searches: Sequence[S
             return Advice(f"{name}: a search from {low:g} to {high:g} found {_DEAD_ENDS[Ending(search.ending)]}.")
     best = min(own, key=lambda search: search.half_width, default=None)
     half_width = _half_width(breach)
-    policies = sum(breach.seeds_at_each_lambda) / 2.5  # what a search would have needed for as much
+    cost = _USUAL_COST
     at = {"tier": breach.tier.title(), **departures(breach.condition)}
     scale = "linear"
     if best and best.half_width < half_width:  # It goes on from the policies of that one.
         half_width = best.half_width
-        policies = best.n_policies
+        cost = best.n_policies * half_width**2
         span = best.range
         at = best.at
         scale = best.scale
     precision = _halved(min(half_width, (span[1] - span[0]) / 2))
-    expected = policies * (half_width / precision) ** 2 if math.isfinite(half_width) else 0
     aim = f"find the breach to ±{precision:g}"
     if math.isfinite(half_width):
         aim = f"narrow the interval from ±{half_width:.2g} to ±{precision:g}"
     plugin = " (add the study's --plugin)" if _needs_plugin(breach) else ""
-    command = search_command("lambda", span, precision, _budget(expected), at, scale)
+    command = search_command("lambda", span, precision, _budget(cost / precision**2), at, scale)
     return Advice(f"{name}: to {aim}{plugin}, {IN_THIS_FOLDER}", command)
