@@ -12,6 +12,7 @@ from mesa_ray.experiments.explain.faithfulness import Faithfulness
 from mesa_ray.experiments.explain.live_patch import LivePatch
 from mesa_ray.experiments.explain.opening import Explanation
 from mesa_ray.experiments.explain.without_donor import WithoutDonor
+from mesa_ray.experiments.found_policies import FoundPolicies
 from mesa_ray.experiments.interventions import Interventions
 from mesa_ray.experiments.k_sweep import KSweep
 from mesa_ray.experiments.layer_patch import LayerPatch
@@ -54,6 +55,7 @@ EXPERIMENTS: tuple[Experiment, ...] = (
     Comparisons(),
     Probes(),
     Interventions(),
+    FoundPolicies(),
     Zoo(),
     Explanation(),
     LivePatch(),

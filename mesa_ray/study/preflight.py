@@ -1,7 +1,7 @@
 """Before a run: refusing what would go wrong later, and saying what there is to do."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import psutil
@@ -18,7 +18,7 @@ from mesa_ray.pipeline.runs import Run, finished
 from mesa_ray.pipeline.shorter_runs import find_shorter
 from mesa_ray.pipeline.timeline import evenly_spaced
 from mesa_ray.store import names
-from mesa_ray.store.outputs import present_files
+from mesa_ray.store.outputs import Output, present_files
 from mesa_ray.store.results import Results
 from mesa_ray.study import estimate, history, pair_plan, pairs
 from mesa_ray.study.hardware import Hardware
@@ -28,12 +28,12 @@ from mesa_ray.study.study import Study
 from mesa_ray.study.terminal import some_of
 
 
-def check_outputs_are_ours(results: Results, registry: Registry) -> None:
+def check_outputs_are_ours(results: Results, registry: Registry, unwritten: Collection[Output] = ()) -> None:
     if any(names.PAGE in record.files and results.exists(names.PAGE) for record in results.records("command")):
         raise UserError(f"{results.shown(names.PAGE)}: is a command's, and would be replaced; choose another --out")
     if any(record.damaged for kind in ("tables", "report", "plan") for record in results.records(kind)):
         return  # Its files cannot be told from the user's. Writing them sets aside what differs.
-    results.check_ours(present_files(results, registry.outputs))
+    results.check_ours(present_files(results, [output for output in registry.outputs if output not in unwritten]))
 
 
 def _say_what_depends_on(results: Results, slugs: Sequence[str], change: str) -> None:

@@ -13,7 +13,7 @@ from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.searches import stored_searches, with_folder
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
-from mesa_ray.study import history, pair_plan, pairs, policy_plan, reporting
+from mesa_ray.study import history, loose_policies, pair_plan, pairs, policy_plan, reporting
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.plugin_history import check_has_needed_plugins, record_plugins
 from mesa_ray.study.preflight import check_outputs_are_ours, preflight
@@ -23,6 +23,7 @@ from mesa_ray.study.session import RaySession, open_results, ray_session
 from mesa_ray.study.study import Study
 from mesa_ray.study.terminal import some_of
 from mesa_ray.study.training import run_search, train_grids
+from mesa_ray.study.unwritten import unwritten_by_report
 
 STAGE_GROUPS = {"phase5": ("train", EVALUATE, "report"), "phase6": (PATCH, "report")}
 
@@ -63,6 +64,7 @@ def run_study(
     with ray_session(results, hardware, study.registry.ingredients) as session:
         repair(results, study.registry, study.runs)
         missing = preflight(study, results, chosen, hardware)
+        loose_policies.give_way(results, [*missing, *(entry.run for entry in study.imports)])
         _take_in(results, study)
         failures = _run_stages(session, study, chosen, missing)
     if failures:
@@ -75,12 +77,13 @@ def rebuild_report(out: str | os.PathLike[str], registry: Registry, hardware: Ha
     hardware.check()
     results = open_results(out)
     if not results.records("study") and not stored_searches(results):
-        raise UserError(f"{results.location}: holds no mesa-ray study; allowed: the --out folder of a `mesa-ray run`")
+        loose_policies.check_has_loose_policies(results, registry.ingredients)
     check_has_needed_plugins(results, registry)
     with ray_session(results, hardware, registry.ingredients) as session:
         repair(results, registry)
-        check_outputs_are_ours(results, registry)
+        check_outputs_are_ours(results, registry, unwritten_by_report(results, registry))
         record_plugins(results, registry)
+        loose_policies.take_in_loose(results, registry.ingredients)
         catalogue = _evaluate(session, new_too=False)
         pair_plan.withdraw_outdated(results, registry, catalogue)
         reporting.write_tables(session, registry, catalogue, force=True)
@@ -138,7 +141,11 @@ def _evaluate(session: RaySession, new_too: bool) -> Catalogue:
     """A policy that was in the tables stays there, so an evaluation that is damaged or outdated is always redone."""
     results = session.results
     catalogue = Catalogue.read(results)
-    wanted = [policy for policy in catalogue.waiting if new_too or results.record(evaluation_key(policy))]
+    wanted = [
+        policy
+        for policy in catalogue.waiting
+        if new_too or loose_policies.is_found(policy) or results.record(evaluation_key(policy))
+    ]
     if not wanted:
         return catalogue
     session.run_jobs("Evaluating", evaluation_jobs(wanted))
