@@ -347,7 +347,7 @@ _COMMANDS = {
     "run": Command("studies.run", "Run a whole study, or what is missing of it.", _run, "small --out results/small"),
     "report": Command(
         "studies.report",
-        "Rebuild a run's tables, notes and page from what is on disk.",
+        "Rebuild a folder's tables, notes and page, with any policies that `train` left there.",
         _report,
         "results/small",
     ),
