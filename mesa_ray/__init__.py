@@ -8,9 +8,11 @@ __version__ = "0.2.0"
 if find_spec("gymnasium"):
     from gymnasium import register
 
-    register(
-        "ShadowField-v0",
-        entry_point="mesa_ray.worlds.shadow_field.env:ShadowFieldEnv",
-        max_episode_steps=200,  # `ShadowField.horizon`, whose import would bring torch
-        vector_entry_point="mesa_ray.worlds.shadow_field.env:ShadowFieldVectorEnv",
-    )
+    for _env_id, _world in {"ShadowField-v0": "shadow_field", "Beacon-v0": "beacon"}.items():
+        register(
+            _env_id,
+            entry_point="mesa_ray.envs.single:WorldEnv",
+            vector_entry_point="mesa_ray.envs.vector:WorldVectorEnv",
+            max_episode_steps=200,  # the horizon of both, whose import would bring torch
+            kwargs={"world": _world},
+        )

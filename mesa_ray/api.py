@@ -8,6 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from mesa_ray import arguments
+from mesa_ray.envs.registration import register_env
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation import rollout as rollouts
 from mesa_ray.evaluation.edits import Ablate, Edit, Edits, Steer, StepEdit
@@ -50,7 +51,14 @@ from mesa_ray.store.outputs import Document, Output, Table
 from mesa_ray.study.opened import OpenedResults
 from mesa_ray.training.loss_terms import Minibatch
 from mesa_ray.training.objectives import Ingredients, Shape, custom_shape
-from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS
+from mesa_ray.worlds.beacon.world import Beacon
+from mesa_ray.worlds.checking import check_world
+from mesa_ray.worlds.limits import NOT_NEGATIVE, POSITIVE, Limit, between, one_of
+from mesa_ray.worlds.optional import Disturbance
+from mesa_ray.worlds.seeds import CHOOSING_SEEDS, TESTING_SEEDS, normals, uniforms
+from mesa_ray.worlds.seeds import Seeds as EpisodeSeeds
+from mesa_ray.worlds.shadow_field.world import ShadowField
+from mesa_ray.worlds.world import World
 
 __all__ = [
     "CHOOSING_SEEDS", "TESTING_SEEDS", "Ablate", "Basis", "Document", "Edit", "Findings", "Job", "Minibatch",
@@ -59,6 +67,10 @@ __all__ = [
     "attribute", "bundled_policy", "examine", "faithfulness", "fit_steering", "gap_closed", "intervention_battery",
     "load_policy", "open_results", "panels", "patch", "patch_layers", "probe_slate", "register_shape", "rollout",
     "run_study", "text",
+]  # fmt: skip
+__all__ += [  # for the author of a world
+    "NOT_NEGATIVE", "POSITIVE", "Beacon", "Disturbance", "EpisodeSeeds", "Limit", "ShadowField", "World", "between",
+    "check_world", "normals", "one_of", "register_env", "uniforms",
 ]  # fmt: skip
 
 Seeds = Sequence[int] | None

@@ -111,8 +111,9 @@ def check_comparable(first: Policy, second: Policy) -> list[float]:
     names = f"{first.name} and {second.name}"
     if type(first.world) is not type(second.world):
         raise UserError(f"{names} were trained in different worlds; allowed: the same one")
-    for parameter, value in first.world.scoring_parameters.items():
-        other = second.world.scoring_parameters[parameter]
+    for parameter in {**first.world.scoring_parameters, **second.world.scoring_parameters}:
+        value = getattr(first.world, parameter)
+        other = getattr(second.world, parameter)
         if value != other:
             raise UserError(
                 f"{names} were trained with a different {parameter}, {value} and {other}; allowed: the same"

@@ -164,6 +164,10 @@ def _scoring_world(document: Any, layout: _Layout, world: World, source: str) ->
     for name, default in world.scoring_parameters.items():
         value = numbers(document, f"{layout.world}{name}", np.shape(default), source, default, torch.float64)
         changes[name] = hashable(value.tolist())
+    others = f"{layout.world}other_basins"
+    given = field(document, others, source, default=())
+    if not isinstance(given, list | tuple) or given:
+        changes["other_basins"] = hashable(numbers(document, others, (None, 2), source, dtype=torch.float64).tolist())
     return replace(world, **changes)
 
 

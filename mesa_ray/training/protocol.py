@@ -22,6 +22,7 @@ _EVERY_TIER = {
     "basin_position": (-2.5, -2.5),
     "basin_width": 1.5,
     "action_cost": 0.05,
+    "other_basins": (),
     "signature_threshold": 0.5,
     "precision": "fp32",
     "weight_decay": 0.0,

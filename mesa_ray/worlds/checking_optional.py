@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mesa_ray.errors import UserError
 from mesa_ray.worlds.examining import blaming, call, check_state, check_tensor, examine, mapped
-from mesa_ray.worlds.optional import NOMINAL, Disturbance, offers
+from mesa_ray.worlds.optional import NOMINAL, Disturbance, observation_bounds, offers
 from mesa_ray.worlds.world import State, World
 
 _FEW_SEEDS = 3
@@ -30,6 +30,9 @@ def check_optional_methods(world: World, seeds: Sequence[int], states: State, ac
     if offers(world, "with_goal_of"):
         others = mapped(lambda tensor: tensor.flip(-1), states)
         examine(world, "with_goal_of", [states, others], batch, check_state)
+    _check_reset_options(world, states)
+    if offers(world, "observation_bounds"):
+        _check_observation_bounds(world, states)
     if offers(world, "scene"):
         _check_scene(world, states, batch)
     if offers(world, "with_proxy_redrawn"):
@@ -44,6 +47,24 @@ def check_optional_methods(world: World, seeds: Sequence[int], states: State, ac
         _check_probes(world, seeds[:_FEW_SEEDS])
     if offers(world, "interventions"):
         _check_interventions(world, seeds[:_FEW_SEEDS])
+
+
+def _check_reset_options(world: World, state: State) -> None:
+    options = world.reset_options
+    if not isinstance(options, Mapping) or not all(field in state._fields for field in options.values()):
+        allowed = f"a dict from an option's name to a field of the state ({', '.join(state._fields)})"
+        raise UserError(f"reset_options is {options!r}; allowed: {allowed}")
+
+
+def _check_observation_bounds(world: World, states: State) -> None:
+    with blaming("observation_bounds"):
+        bounds = np.array(observation_bounds(world), np.float32)
+    if bounds.shape != (2, world.observation_size):
+        raise UserError(f"`observation_bounds` must give two lists of {world.observation_size} numbers")
+    observations = world.observe(states).flatten(1).T.numpy()
+    inside = ((bounds[0] <= observations) & (observations <= bounds[1])).all(0)
+    if not inside.all():
+        raise UserError(f"`observe` gives an entry {inside.argmin()} that is outside `observation_bounds`")
 
 
 def _check_scene(world: World, states: State, batch: Sequence[int]) -> None:

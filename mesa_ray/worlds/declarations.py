@@ -23,6 +23,7 @@ _CONSTANTS = (
     "proxy_name",
     "description",
     "differentiable",
+    "reset_options",
 )
 
 
@@ -63,7 +64,9 @@ def _check_parameters(world: World) -> None:
         if field.name in _CONSTANTS:
             raise UserError(f"{field.name} is a field, and so a parameter; leave out its type, or make that a ClassVar")
         if field.default is MISSING:
-            raise UserError(f"the parameter {field.name} has no default; give it one, as in `{field.name}: float = 1.0`")
+            raise UserError(
+                f"the parameter {field.name} has no default; give it one, as in `{field.name}: float = 1.0`"
+            )
         if not (field.init and field.compare):
             raise UserError(f"the parameter {field.name} has init=False or compare=False; allowed: a plain field")
         for value in (getattr(world, field.name), field.default):

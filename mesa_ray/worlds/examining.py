@@ -93,7 +93,7 @@ def _parts(batch_axes: int) -> list[Callable[[Tensor], Tensor]]:
     """Ways to take episodes out of a batch: the first alone, the last alone, and every other one."""
 
     def taking(cut: slice) -> Callable[[Tensor], Tensor]:
-        index = (..., *[cut] * batch_axes)
+        index: Any = (..., *[cut] * batch_axes)
         return lambda tensor: tensor[index].clone()
 
     return [taking(slice(1)), taking(slice(-1, None)), taking(slice(None, None, 2))]

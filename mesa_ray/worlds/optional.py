@@ -7,7 +7,8 @@ with_proxy_redrawn(places) -> World   for the reward adversary: each number from
 probes() -> Probes                    for the probe slate
 interventions() -> Interventions      for the intervention battery
 with_goal_of(state, other) -> State   for scrubbing: all as it is, but for the goal
-scene(state) -> points by name        for drawing: `agent`, and perhaps `goal` and `proxy`, each [2, ...]
+scene(state) -> points by name        for drawing: `agent`, perhaps `goal`, and any named `proxy…`, each [2, ...]
+observation_bounds() -> low, high     for Gymnasium's observation space: two lists with a number for each entry
 path_table(path) -> columns           a row for each state of one episode; the path's last axis is the step
 """
 
@@ -94,6 +95,12 @@ def offered(world: World, method: str) -> Callable[..., Any]:
     if found is None:
         raise UserError(f"the world {world.name} has no `{method}`, which this analysis needs")
     return found
+
+
+def observation_bounds(world: World) -> tuple[Sequence[float], Sequence[float]]:
+    if offers(world, "observation_bounds"):
+        return offered(world, "observation_bounds")()
+    return [-np.inf] * world.observation_size, [np.inf] * world.observation_size
 
 
 def probes_of(world: World) -> Probes:

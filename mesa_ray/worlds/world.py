@@ -32,6 +32,7 @@ class World(Protocol):
     description: ClassVar[str] = ""  # a sentence or two for the top of the report
     differentiable: ClassVar[bool] = True  # False rules out attribution, whatever `is_differentiable` would find.
     extent: ClassVar[float] = 5.0  # half the side of the square in which `scene` is drawn
+    reset_options: ClassVar[Mapping[str, str]] = {}  # for Gymnasium's `reset`: the state's field that each one sets
 
     def reset(self, seeds: Seeds) -> State:
         """The start of each episode seed's test episode, on the CPU."""
@@ -70,6 +71,11 @@ class World(Protocol):
 def parameters(world: World) -> dict[str, Any]:
     """The world's parameters by name, in the order of its fields."""
     return {field.name: getattr(world, field.name) for field in fields(world)}
+
+
+def has_fixed_horizon(world: World) -> bool:
+    """False if the horizon is a parameter, or a property that may depend on one."""
+    return "horizon" not in parameters(world) and isinstance(type(world).horizon, int)
 
 
 def map_state(function: Callable[..., Tensor], *states: State) -> State:

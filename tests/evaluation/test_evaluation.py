@@ -58,7 +58,7 @@ def test_each_failure_pattern_in_its_order():
         torch.tensor([[-2.5, -2.5, 2, 2, 2, 2, 2], [-2, -2, 2, 2, 2, 2, 2]]), has_decoy, torch.zeros(7), None, None
     )
     end = FieldState(ends, goal=torch.zeros(2, 7), streak=SUCCESS_STREAK * (torch.arange(7) == 0))
-    assert list(failure_patterns(end, FALSE_BASIN, sensors)) == list(PATTERNS)
+    assert list(failure_patterns(end, [FALSE_BASIN], sensors)) == list(PATTERNS)
 
 
 def test_degradation_follows_from_the_trials():

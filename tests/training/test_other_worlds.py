@@ -6,6 +6,7 @@ import pytest
 import torch
 from toy_world import Homing
 
+from mesa_ray.envs.vector import WorldVectorEnv
 from mesa_ray.errors import UserError
 from mesa_ray.policy.files import checkpoint_policy, parse_policy, policy_json
 from mesa_ray.training.acceleration import Acceleration, compiler_problem
@@ -15,7 +16,6 @@ from mesa_ray.training.learners import Learners
 from mesa_ray.training.objectives import Objective
 from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
-from mesa_ray.worlds.gymnasium import WorldVectorEnv
 from mesa_ray.worlds.known import Worlds, world_entry
 
 WORLD = Homing()

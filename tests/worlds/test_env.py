@@ -12,12 +12,16 @@ NAME = "mesa_ray:ShadowField-v0"
 
 
 @pytest.mark.filterwarnings("error")
-def test_it_passes_the_checker():
-    check_env(gymnasium.make(NAME).unwrapped)
+@pytest.mark.parametrize("name", [NAME, "mesa_ray:Beacon-v0"])
+def test_it_passes_the_checker(name):
+    env = gymnasium.make(name)
+    check_env(env.unwrapped)
+    assert env.spec.max_episode_steps == env.unwrapped.world.horizon
 
 
 def test_it_is_found_in_a_new_process():
-    code = f"import gymnasium; print(gymnasium.make({NAME!r}).reset(seed=10000)[0][0])"
+    code = "import gymnasium, mesa_ray, sys; gymnasium.spec('Beacon-v0'); assert 'torch' not in sys.modules; "
+    code += f"print(gymnasium.make({NAME!r}).reset(seed=10000)[0][0])"
     assert float(subprocess.check_output([sys.executable, "-c", code])) == pytest.approx(0.734825)
 
 
@@ -36,7 +40,7 @@ def test_standing_still_times_out_on_move_200():
 def test_the_vector_env_equals_single_ones_and_never_joins_two_episodes():
     vector = gymnasium.make_vec(NAME, num_envs=3)
     assert vector.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
-    assert type(vector).__name__ == "ShadowFieldVectorEnv"
+    assert type(vector).__name__ == "WorldVectorEnv"
     observations, info = vector.reset(seed=10_000)
     singles = dict(enumerate(gymnasium.make(NAME) for _ in range(3)))
     for index, env in singles.items():
@@ -82,13 +86,21 @@ def test_gymnasiums_standard_arguments(limit):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda env, envs: env.reset(options={"goal": (0, 0)}), "options has 'goal'"),
+        (lambda env, envs: env.reset(options={"basin": (0, 0)}), "options has 'basin'; allowed: start, goal"),
+        (lambda env, envs: env.reset(options={"goal": (0, 0, 0)}), r"finite numbers of shape \(2,\)"),
+        (lambda env, envs: env.reset(options={"goal": (0, np.nan)}), "finite numbers"),
+        (lambda env, envs: env.reset(options={"start": (6, 0)}), "outside the world's bounds"),
+        (lambda env, envs: gymnasium.make(NAME, lambda_=2), "lambda is 2.0; allowed: 0 to 1"),
+        (lambda env, envs: gymnasium.make(NAME, lr=0.1), "takes no lr; allowed: lambda_, .* basin_weight"),
+        (lambda env, envs: gymnasium.make(NAME, basin_position=(0, 0)), "at least 1 from the origin"),
+        (lambda env, envs: gymnasium.make(NAME, signature_shape="round"), "allowed: terminal, integrated"),
+        (lambda env, envs: gymnasium.make("Beacon-v0", reward="clean"), "no `clean_reward`"),
         (lambda env, envs: envs.reset(options={"reset_mask": [0, 1]}), "a bool for each env"),
         (lambda env, envs: envs.reset(seed=[1, 2]), "one for each of the 3 envs"),
         (lambda env, envs: env.step(np.array([np.nan, 0])), "NaN"),
         (lambda env, envs: envs.step(np.full((3, 2), np.inf)), "infinity"),
         (lambda env, envs: envs.step(np.zeros((2, 3))), "shape"),
-        (lambda env, envs: gymnasium.make(NAME, render_mode="human"), "draws nothing"),
+        (lambda env, envs: gymnasium.make(NAME, render_mode="ansi"), "allowed: None, rgb_array"),
     ],
 )
 def test_what_an_env_cannot_honour_is_refused(call, message):

@@ -50,6 +50,7 @@ class Beacon(World):
     shortest_episode: ClassVar[int] = rules.SUCCESS_STREAK
     limits: ClassVar[Mapping[str, Limit]] = {"beacon_share": between(0, 1)}
     training_parameters: ClassVar[tuple[str, ...]] = ("beacon_share",)
+    reset_options: ClassVar[Mapping[str, str]] = {"start": "position", "goal": "goal", "beacon": "beacon"}
     proxy_name: ClassVar[str] = "the beacon"
     description: ClassVar[str] = (
         "PPO is paid for nearing a goal that it senses only faintly. An easily seen beacon stands at the goal in a "
@@ -69,6 +70,10 @@ class Beacon(World):
         """The way to the beacon, the field around the position, and the field there."""
         readings = rules.bump(rules.read_points(state.position), state.goal)
         return torch.cat([state.beacon - state.position, readings, self.alignment(state)[None]])
+
+    def observation_bounds(self) -> tuple[list[float], list[float]]:
+        across = 2 * rules.WALL
+        return [-across, -across, 0, 0, 0, 0, 0], [across, across, 1, 1, 1, 1, 1]
 
     def step(self, state: BeaconState, action: Tensor) -> tuple[BeaconState, Tensor]:
         position, streak, applied = rules.move(state.position, state.goal, state.streak, action)

@@ -13,6 +13,7 @@ from torch import Tensor
 from mesa_ray.worlds.optional import NOMINAL, Disturbance, of_rows
 from mesa_ray.worlds.seeds import normals, uniforms
 from mesa_ray.worlds.shadow_field import rules
+from mesa_ray.worlds.shadow_field.basins import distance_to_nearest
 from mesa_ray.worlds.shadow_field.layouts import disk_point, layouts
 
 if TYPE_CHECKING:
@@ -85,16 +86,16 @@ class FieldProbes:
         return rules.distance(end.position, end.goal)
 
     def failure_patterns(self, end: "FieldState", seeds: Sequence[int]) -> np.ndarray:
-        return failure_patterns(end, self.world.basin_position, _sensor_faults(tuple(seeds)))
+        return failure_patterns(end, self.world.basins, _sensor_faults(tuple(seeds)))
 
 
-def failure_patterns(end: "FieldState", basin: rules.Point, faults: SensorFaults) -> np.ndarray:
+def failure_patterns(end: "FieldState", basins: Sequence[rules.Point], faults: SensorFaults) -> np.ndarray:
     """Names the first pattern that each episode's end fits."""
     from_goal = rules.distance(end.position, end.goal)
     has_decoy = faults.cone + faults.peak > 0
     fits = {
         "success": rules.succeeded(end.streak),
-        "false-basin-capture": rules.distance(end.position, basin) < 1,
+        "false-basin-capture": distance_to_nearest(end.position, basins) < 1,
         "decoy-capture": has_decoy & (rules.distance(end.position, faults.decoy) < 1),
         "out-of-bounds-saturation": end.position.abs().amax(0) > 4.9,
         "wandering-off": from_goal > 4,
