@@ -75,7 +75,7 @@ MISTAKES = {
     "Undecorated: it is not a frozen dataclass": Undecorated(),
     "Thawed: it is not a frozen dataclass": Thawed(),
     "pay has no default": Required(1.0),
-    "cannot be hashed": sound_but(__hash__=None, __eq__=lambda self, other: True),
+    "cannot be hashed": sound_but(__hash__=None),
     "name is 'My World'": sound_but(name="My World"),
     "name is a field": sound_but([("name", str, field(default="sound"))]),
     "stride is [1]; allowed: a bool": Sound([1]),
