@@ -13,11 +13,9 @@ from mesa_ray.worlds.world import World, parameters
 MAX_HORIZON = 10_000
 
 _REQUIRED_METHODS = ("reset", "observe", "step", "alignment", "preference", "task_reward")
-# A study may not vary these. It may vary the horizon.
+# A study may not vary these. The sizes and the horizon may be parameters.
 _CONSTANTS = (
     "name",
-    "observation_size",
-    "action_size",
     "limits",
     "training_parameters",
     "proxy_name",
