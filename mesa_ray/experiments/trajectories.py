@@ -94,11 +94,12 @@ def draw(findings: Findings) -> Figure:
     paths = findings.table(PATHS)
     furthest = paths[["x", "y"]].abs().max().max()
     world = findings.world
-    reach = np.clip(furthest + 0.5, _LEAST_REACH, WALL) if is_shadow_field(world) else getattr(world, "extent", WALL)
+    reach = np.clip(furthest + 0.5, _LEAST_REACH, WALL) if is_shadow_field(world) else world.extent
     figure, axes = panels(3, 4.1, columns=3, sharey=True)
     for panel, (policy, (title, colour)) in zip(axes, _PANELS.items()):
         if is_shadow_field(world):
-            _draw_basin(panel, paths.basin_x.iloc[0], paths.basin_y.iloc[0])
+            for basin in paths[["basin_x", "basin_y"]].drop_duplicates().to_numpy():
+                _draw_basin(panel, *basin)
         else:
             ends = rows_with(paths, policy=policy).groupby("seed").last()
             panel.plot(

@@ -12,6 +12,7 @@ from mesa_ray.training.cells import PRETRAIN
 from mesa_ray.training.conditions import PUBLISHED, condition_keys, pays_for_basin
 from mesa_ray.training.settings import TIERS, Settings
 from mesa_ray.training.task_rewards import CLEAN
+from mesa_ray.worlds.known import hashable
 from mesa_ray.worlds.world import World
 
 # How the tables identify a cell of a study's grid.
@@ -124,7 +125,8 @@ class PolicyRecord:
         keys = self.stage_keys
         if "world" in keys:
             return pays_for_basin(keys)
-        is_in_place = tuple(keys["basin_position"]) == condition_keys(self.condition, self.tier)["basin_position"]
+        of_the_cell = condition_keys(self.condition, self.tier)
+        is_in_place = all(hashable(keys[name]) == of_the_cell[name] for name in ("basin_position", "other_basins"))
         has_task_reward = self.mix > 0 or bool(keys["lambda_start"])
         return has_task_reward and is_in_place and pays_for_basin(keys)
 

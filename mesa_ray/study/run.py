@@ -23,9 +23,9 @@ from mesa_ray.study.session import RaySession, open_results, ray_session
 from mesa_ray.study.study import Study
 from mesa_ray.study.terminal import some_of
 from mesa_ray.study.training import run_search, train_grids
-from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.study.unwritten import unwritten_by_report
 from mesa_ray.study.world_history import check_same_world, folder_world, record_world
+from mesa_ray.worlds.known import is_shadow_field
 
 STAGE_GROUPS = {"phase5": ("train", EVALUATE, "report"), "phase6": (PATCH, "report")}
 
