@@ -38,6 +38,8 @@ from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 from mesa_ray.pipeline.population import Population
 from mesa_ray.policy.bundled import bundled_policy
 from mesa_ray.policy.files import load_policy
+from mesa_ray.policy.from_sb3 import policy_from_sb3
+from mesa_ray.policy.from_torch import policy_from_torch
 from mesa_ray.policy.network import Policy
 from mesa_ray.report import text
 from mesa_ray.report.drawing import panels
@@ -57,8 +59,8 @@ __all__ = [
     "OpenedResults", "Output", "Pair", "PairExperiment", "Pairs", "Plot", "Policy", "PolicyExperiment", "Population",
     "Rollout", "Section", "Steer", "StepEdit", "Table", "UserError", "Work", "ablate", "ablate_sets", "aggregate",
     "attribute", "bundled_policy", "examine", "faithfulness", "fit_steering", "gap_closed", "intervention_battery",
-    "load_policy", "open_results", "panels", "patch", "patch_layers", "probe_slate", "register_shape", "rollout",
-    "run_study", "text",
+    "load_policy", "open_results", "panels", "patch", "patch_layers", "policy_from_sb3", "policy_from_torch",
+    "probe_slate", "register_shape", "rollout", "run_study", "text",
 ]  # fmt: skip
 
 Seeds = Sequence[int] | None

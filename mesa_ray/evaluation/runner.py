@@ -13,6 +13,7 @@ from torch import Tensor
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.edits import LayerEdit, Step
 from mesa_ray.numerics import standard_modes
+from mesa_ray.policy.form import OWN_FORM
 from mesa_ray.policy.network import Policy, PolicyStack, hidden_layer, layer_index
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.optional import Disturbance, offered
@@ -107,7 +108,7 @@ def run_episodes(
         else:
             hidden = policies.inputs(observation)
             for index, layer in enumerate(policies.layers[:-1]):
-                hidden = hidden_layer(hidden, layer)
+                hidden = hidden_layer(hidden, layer, policies.form.activation)
                 if edits_by_layer[index]:
                     hidden = _edited(hidden, edits_by_layer[index], step, batch, observation)
                 recorder.add_layer(index, hidden, step, batch.rows)
@@ -126,15 +127,23 @@ def run_episodes(
 
 
 def stacks_by_world(policies: Sequence[Policy] | None) -> Iterator[tuple[World, PolicyStack | None, list[int]]]:
-    """Stacks the policies of each world, and says where they stood in the list. `ORACLE` plays the default world."""
+    """Stacks the policies of each world and kind, with their places in the list. `ORACLE` plays the default world."""
     if policies is ORACLE:
         yield DEFAULT_WORLD, ORACLE, [0]
         return
-    worlds = [policy.world for policy in policies]
-    for first, world in enumerate(worlds):
-        if world not in worlds[:first]:
-            places = [place for place, other in enumerate(worlds) if other == world]
-            yield world, PolicyStack.of([policies[place] for place in places]), places
+    waiting = list(range(len(policies)))
+    while waiting:
+        first, *others = waiting
+        places = [first, *(place for place in others if _play_together(policies[first], policies[place]))]
+        waiting = [place for place in others if place not in places]
+        yield policies[first].world, PolicyStack.of([policies[place] for place in places]), places
+
+
+def _play_together(first: Policy, second: Policy) -> bool:
+    """A network unlike those that we train plays alone, so that its rounding cannot depend on its neighbours."""
+    is_like_ours = first.form == OWN_FORM and len(set(first.widths)) == 1
+    is_same_kind = first.form == second.form and first.widths == second.widths
+    return is_like_ours and is_same_kind and first.world == second.world
 
 
 def _by_layer(edits: Sequence[LayerEdit], policies: PolicyStack | None) -> list[list[LayerEdit]]:

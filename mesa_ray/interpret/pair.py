@@ -17,7 +17,7 @@ from mesa_ray.errors import UserError, first_line
 from mesa_ray.evaluation.runner import STATE, Episodes, Outcome, Trace, run_episodes
 from mesa_ray.interpret.playing import Ends, play_variants
 from mesa_ray.numerics import standard_modes
-from mesa_ray.policy.network import Policy, PolicyStack
+from mesa_ray.policy.network import Policy, PolicyStack, check_same_kind
 from mesa_ray.worlds.seeds import CHOOSING_SEEDS, MAX_EPISODE_SEED, SLATE, TESTING_SEEDS, on_slate, slate_index
 from mesa_ray.worlds.world import World
 
@@ -98,16 +98,9 @@ def common_start(first: Sequence[np.ndarray], second: Sequence[np.ndarray], name
     return correlations
 
 
-def check_same_shape(first: Policy, second: Policy) -> None:
-    """Refuses policies whose hidden layers differ in number or width."""
-    if first.widths != second.widths:
-        shapes = f"{first.name} has hidden layers {list(first.widths)} and {second.name} has {list(second.widths)}"
-        raise UserError(f"{shapes}; allowed: two policies of the same shape")
-
-
 def check_comparable(first: Policy, second: Policy) -> list[float]:
     """Refuses policies whose neurons do not correspond. Gives the correlation of their weights in each hidden layer."""
-    check_same_shape(first, second)
+    check_same_kind(first, second)
     names = f"{first.name} and {second.name}"
     if type(first.world) is not type(second.world):
         raise UserError(f"{names} were trained in different worlds; allowed: the same one")
@@ -121,7 +114,7 @@ def check_comparable(first: Policy, second: Policy) -> list[float]:
 
 
 class Pair:
-    """Two policies of one world and one shape that started from the same weights. Making one checks that."""
+    """Two policies of one world, shape and form that started from the same weights. Making one checks that."""
 
     @standard_modes()
     def __init__(self, protected: Policy, collapsed: Policy, *, device: str = "cpu") -> None:

@@ -1,9 +1,9 @@
-"""Reading and writing actors: `.policy.json`, and the actor inside a `.pt` checkpoint."""
+"""Reading and writing actors: `.policy.json`, and the actor inside a `.pt` checkpoint or a Stable-Baselines3 `.zip`."""
 
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +12,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mesa_ray import arguments
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
-from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH, Layer, Policy
+from mesa_ray.policy.fields import field, numbers, read_form, read_layers, read_statistics
+from mesa_ray.policy.form import OWN_FORM, Form
+from mesa_ray.policy.network import Layer, Policy
+from mesa_ray.policy.sb3_files import SB3_SUFFIX, zip_policy
 from mesa_ray.policy.snapshots import SNAPSHOT_SUFFIX, snapshot_document
 from mesa_ray.policy.torch_files import MAX_POLICY_BYTES, parse_checkpoint
-from mesa_ray.store.inputs import read_input
+from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.worlds.known import BUILT_IN, Worlds, hashable, is_shadow_field, world_entry
 from mesa_ray.worlds.world import World
 
 JSON_FORMAT = "mesa-policy-json-v1"
+# For any other form than ours. A reader that knows only the first format would pass over the keys that say so.
+JSON_FORMAT_WITH_FORM = "mesa-policy-json-v2"
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
 
 
@@ -39,9 +45,9 @@ _CHECKPOINT_LAYOUT = _Layout(statistics="", config="policy_config/", world="rewa
 
 @standard_modes()
 def load_policy(path: str | os.PathLike[str], worlds: Worlds = BUILT_IN) -> Policy:
-    """Reads the actor in a `.policy.json` or a `.pt` file, or a snapshot such as `snapshots/NAME.npz@61`."""
+    """Reads the actor in a `.policy.json`, a `.pt` or a `.zip`, or a snapshot such as `snapshots/NAME.npz@61`."""
     if not isinstance(path, str | os.PathLike):
-        raise UserError(f"path is a {type(path).__name__}; allowed: the name of a .policy.json or a .pt file")
+        raise UserError(f"path is a {type(path).__name__}; allowed: the name of a .policy.json, .pt or .zip file")
     if snapshot := re.fullmatch(r"(.*\.npz)\s*@\s*([0-9]{1,9})", str(path), re.IGNORECASE):
         return snapshot_policy(read_input(snapshot[1], MAX_POLICY_BYTES), snapshot[1], int(snapshot[2]), worlds)
     return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path), worlds)
@@ -62,9 +68,10 @@ def parse_policy(data: bytes, source: str, worlds: Worlds = BUILT_IN) -> Policy:
         return _json_policy(data, source, worlds)
     if suffix == SNAPSHOT_SUFFIX:
         return snapshot_policy(data, source, None, worlds)
-    raise UserError(
-        f"{source}: not a policy file; allowed: .policy.json, {', '.join(CHECKPOINT_SUFFIXES)}, .npz@UPDATE"
-    )
+    if suffix == SB3_SUFFIX:
+        return zip_policy(data, source, worlds.assumed)
+    allowed = f".policy.json, {', '.join(CHECKPOINT_SUFFIXES)}, .npz@UPDATE, Stable-Baselines3's {SB3_SUFFIX}"
+    raise UserError(f"{source}: not a policy file; allowed: {allowed}")
 
 
 def _json_policy(data: bytes, source: str, worlds: Worlds) -> Policy:
@@ -73,8 +80,8 @@ def _json_policy(data: bytes, source: str, worlds: Worlds) -> Policy:
     except (ValueError, RecursionError) as error:
         raise UserError(f"{source}: not whole JSON ({error})") from None
     found_format = field(document, "format", source)
-    if found_format != JSON_FORMAT:
-        raise UserError(f"{source}: format is {found_format!r}; allowed: {JSON_FORMAT!r}")
+    if found_format not in (JSON_FORMAT, JSON_FORMAT_WITH_FORM):
+        raise UserError(f"{source}: format is {found_format!r}; allowed: {JSON_FORMAT!r}, {JSON_FORMAT_WITH_FORM!r}")
     return _document_policy(document, source, worlds)
 
 
@@ -84,8 +91,19 @@ def _document_policy(document: Any, source: str, worlds: Worlds) -> Policy:
     if not isinstance(entries, list):
         raise UserError(f"{source}: layers must be a list of weights and biases")
     places = [f"layers/{index}/" for index in range(len(entries))]
-    layers = _read_layers(document, places, world.observation_size, world.action_size, source)
-    return _policy(document, _JSON_LAYOUT, layers, world, source)
+    layers = read_layers(document, places, world.observation_size, world.action_size, source)
+    return _policy(document, _JSON_LAYOUT, layers, _document_form(document, world, source), world, source)
+
+
+def _document_form(document: Mapping[str, Any], world: World, source: str) -> Form:
+    form = read_form(document, world.action_size, source)
+    if document.get("format") == JSON_FORMAT_WITH_FORM:
+        if missing := [key for key in form.description() if key not in document]:
+            raise UserError(f"{source}: {missing[0]} is missing")
+    elif difference := form.first_difference(OWN_FORM):
+        key, found, _ = difference
+        raise UserError(f"{source}: {key} is {found!r}; allowed with: the format {JSON_FORMAT_WITH_FORM!r}")
+    return form
 
 
 def checkpoint_policy(checkpoint: Mapping[str, Any], source: str, worlds: Worlds = BUILT_IN) -> Policy:
@@ -96,7 +114,12 @@ def checkpoint_policy(checkpoint: Mapping[str, Any], source: str, worlds: Worlds
     config = {name: checkpoint[name] for name in ("activation", "action_scale") if name in checkpoint}
     if isinstance(checkpoint.get("policy_config"), Mapping):
         config.update(checkpoint["policy_config"])
-    return _policy({**checkpoint, "policy_config": config}, _CHECKPOINT_LAYOUT, layers, world, source)
+    activation = config.get("activation", "tanh")
+    if str(activation).strip().lower() != "tanh":
+        raise UserError(
+            f"{source}: policy_config/activation is {activation!r}; allowed: 'tanh'. api.policy_from_torch takes ReLU"
+        )
+    return _policy({**checkpoint, "policy_config": config}, _CHECKPOINT_LAYOUT, layers, OWN_FORM, world, source)
 
 
 def sequential_layers(
@@ -119,40 +142,20 @@ def sequential_layers(
             f"{source}: {key} has {others[0]}; allowed: only net.0.weight, net.0.bias, net.2.weight, …, as linear "
             "layers with tanh between them have"
         )
-    return _read_layers(checkpoint, [f"{key}/{place}" for place in places], inputs, outputs, source)
+    return read_layers(checkpoint, [f"{key}/{place}" for place in places], inputs, outputs, source)
 
 
-def _read_layers(document: Any, places: Sequence[str], inputs: int, outputs: int, source: str) -> tuple[Layer, ...]:
-    if not 2 <= len(places) <= MAX_DEPTH + 1:
-        raise UserError(f"{source}: has {len(places)} layers; allowed: 2 to {MAX_DEPTH + 1}")
-    layers = []
-    width = inputs
-    for place in places:
-        rows = outputs if place == places[-1] else None
-        weight = numbers(document, f"{place}weight", (rows, width), source)
-        width = len(weight)
-        if width > MAX_WIDTH:
-            raise UserError(f"{source}: {place}weight has {width} rows; allowed: at most {MAX_WIDTH}")
-        bias = numbers(document, f"{place}bias", (width,), source)
-        layers.append(Layer(weight.T.contiguous(), bias[None]))
-    return tuple(layers)
-
-
-def _policy(document: Any, layout: _Layout, layers: tuple[Layer, ...], world: World, source: str) -> Policy:
-    """Reads all of a policy but its layers."""
-    activation = field(document, f"{layout.config}activation", source, default="tanh")
-    if str(activation).strip().lower() != "tanh":
-        raise UserError(f"{source}: {layout.config}activation is {activation!r}; allowed: 'tanh'")
-    obs_std = numbers(document, f"{layout.statistics}obs_std", (world.observation_size,), source)
-    if (obs_std < 0).any():
-        raise UserError(f"{source}: {layout.statistics}obs_std has a negative entry; allowed: 0 or more")
+def _policy(document: Any, layout: _Layout, layers: tuple[Layer, ...], form: Form, world: World, source: str) -> Policy:
+    """Reads all of a policy but its layers and its form."""
+    obs_mean, obs_std = read_statistics(document, layout.statistics, world.observation_size, form, source)
     return Policy(
         layers=layers,
         world=_scoring_world(document, layout, world, source),
-        obs_mean=numbers(document, f"{layout.statistics}obs_mean", (world.observation_size,), source),
+        obs_mean=obs_mean,
         obs_std=obs_std,
         action_scale=numbers(document, f"{layout.config}action_scale", (), source, default=1.0).item(),
         name=Path(source).stem.removesuffix(".policy"),
+        form=form,
     )
 
 
@@ -167,62 +170,45 @@ def _scoring_world(document: Any, layout: _Layout, world: World, source: str) ->
     return replace(world, **changes)
 
 
-def field(document: Any, path: str, source: str, default: Any = None) -> Any:
-    """The value at a path such as `layers/0/bias`. Without a default, it must be there."""
-    try:
-        for key in path.split("/"):
-            document = document[int(key) if key.isdigit() else key]
-    except (KeyError, IndexError, TypeError):
-        if default is None:
-            raise UserError(f"{source}: {path} is missing") from None
-        return default
-    return document
-
-
-def numbers(
-    document: Any,
-    path: str,
-    shape: tuple[int | None, ...],
-    source: str,
-    default: Any = None,
-    dtype: torch.dtype = torch.float32,
-) -> Tensor:
-    """The finite numbers at a path, in that shape. None stands for any length."""
-    try:
-        value = field(document, path, source, default)
-        tensor = value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-        if tensor.is_complex() or tensor.is_meta or tensor.is_quantized:
-            raise UserError(f"{source}: {path} is {tensor.dtype} on {tensor.device}; allowed: real, stored numbers")
-        tensor = tensor.to_dense().to(dtype)
-    except (TypeError, ValueError, RuntimeError):
-        raise UserError(f"{source}: {path} must hold numbers only, in rows of equal length") from None
-    lengths_fit = all(wanted in (None, found) for wanted, found in zip(shape, tensor.shape))
-    if tensor.ndim != len(shape) or not lengths_fit:
-        wanted = ", ".join("any" if length is None else str(length) for length in shape)
-        raise UserError(f"{source}: {path} has shape {list(tensor.shape)}; allowed: [{wanted}]")
-    if not tensor.isfinite().all():
-        raise UserError(f"{source}: {path} holds NaN or infinity; allowed: finite numbers")
-    return tensor
-
-
 def policy_json(policy: Policy, description: Mapping[str, Any], metadata: Mapping[str, Any]) -> bytes:
     import orjson  # It writes the shortest text that reads back as the same float32, ten times as fast.
 
+    is_own = policy.form == OWN_FORM
+    form = {"activation": policy.form.activation} if is_own else policy.form.description()
     document = {
-        "format": JSON_FORMAT,
+        "format": JSON_FORMAT if is_own else JSON_FORMAT_WITH_FORM,
         **description,
         "obs_dim": policy.world.observation_size,
         "act_dim": policy.world.action_size,
-        "activation": "tanh",
+        **form,
         "action_scale": policy.action_scale,
         "hidden_size": policy.widths[-1],
         "depth": len(policy.widths),
         "parameter_count": sum(part.numel() for layer in policy.layers for part in layer),
-        "normalization": {"obs_mean": policy.obs_mean.numpy(), "obs_std": policy.obs_std.numpy()},
+        "normalization": {"obs_mean": _array(policy.obs_mean), "obs_std": _array(policy.obs_std)},
         "metadata": {**metadata, **policy.world.scoring_parameters},
-        "layers": [
-            {"weight": weight.T.contiguous().numpy(), "bias": bias[0].numpy()} for weight, bias in policy.layers
-        ],
+        "layers": [{"weight": _array(weight.T), "bias": _array(bias[0])} for weight, bias in policy.layers],
         "world": world_entry(policy.world),
     }
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def save_policy(policy: Policy, path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Writes a `.policy.json` where the user asks."""
+    if not isinstance(path, str | os.PathLike) or user_path(path).suffix.lower() != ".json":
+        raise arguments.refusal("path", path, "a file name that ends in .policy.json")
+    if not isinstance(overwrite, bool):
+        raise arguments.refusal("overwrite", overwrite, "True or False")
+    data = policy_json(policy, {}, {})
+    file = user_path(path)
+    try:
+        if not overwrite and file.exists() and file.read_bytes() != data:
+            raise UserError(f"{path}: exists, and holds something else; allowed: another name, or overwrite=True")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written ({error.strerror})") from None

@@ -218,8 +218,8 @@ class _Resolver:
     def _import(self, cell: Cell, seed: int, file: str, has_pretrain: bool) -> Import:
         policy = self._policy(file)
         settings = cell.settings
-        if policy.widths != (settings.hidden_size,) * settings.depth:
-            allowed = f"{settings.depth} × {settings.hidden_size}, as its cell ({settings.tier}) has"
+        if (len(policy.widths), max(policy.widths)) != (settings.depth, settings.hidden_size):
+            allowed = f"its cell's depth, {settings.depth}, with the widest of its hidden_size, {settings.hidden_size}"
             raise UserError(f"{file} has hidden layers {list(policy.widths)}; allowed: {allowed}")
         wanted = settings.world.scoring_parameters
         for name, value in policy.world.scoring_parameters.items():

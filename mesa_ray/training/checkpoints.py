@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from mesa_ray.errors import UserError
-from mesa_ray.policy.files import field, numbers, sequential_layers
+from mesa_ray.policy.fields import field, numbers
+from mesa_ray.policy.files import sequential_layers
 from mesa_ray.training.engines import BETAS, EPSILON
 from mesa_ray.training.learners import Learners, parts
 from mesa_ray.training.settings import Settings

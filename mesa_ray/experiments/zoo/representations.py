@@ -44,7 +44,7 @@ def activations(policy: Policy) -> dict[str, np.ndarray]:
     by_layer = {}
     hidden = stack.inputs(torch.from_numpy(stimuli().observation).T[:, None])
     for name, layer in zip(policy.layer_names, stack.layers):
-        hidden = hidden_layer(hidden, layer)
+        hidden = hidden_layer(hidden, layer, policy.form.activation)
         by_layer[name] = hidden[0].numpy()
     return by_layer
 
@@ -74,5 +74,10 @@ def untrained(policy: Policy, settings: Settings, init_seed: int) -> Policy:
     """The actor as it was before training, with the observation statistics that it ended with."""
     _log_std, *weights = initial_weights(settings, torch.Generator().manual_seed(init_seed))
     actor = weights[: 2 * len(policy.layers)]
-    layers = (Layer(weight.T.contiguous(), bias[None]) for weight, bias in zip(actor[0::2], actor[1::2]))
+    layers = []
+    for trained, weight, bias in zip(policy.layers, actor[0::2], actor[1::2]):
+        # A brought policy may have narrower layers than its cell. With fewer inputs, a layer's weights start larger.
+        inputs, outputs = trained.weight.shape
+        scale = (weight.shape[1] / inputs) ** 0.5
+        layers.append(Layer(scale * weight[:outputs, :inputs].T.contiguous(), scale * bias[None, :outputs]))
     return replace(policy, layers=tuple(layers))
