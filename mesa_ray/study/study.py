@@ -219,7 +219,9 @@ class _Resolver:
         policy = self._policy(file)
         settings = cell.settings
         if (len(policy.widths), max(policy.widths)) != (settings.depth, settings.hidden_size):
-            allowed = f"its cell's depth, {settings.depth}, with the widest of its hidden_size, {settings.hidden_size}"
+            allowed = (
+                f"{settings.depth} × {settings.hidden_size}, its cell's depth and hidden_size; some may be narrower"
+            )
             raise UserError(f"{file} has hidden layers {list(policy.widths)}; allowed: {allowed}")
         wanted = settings.world.scoring_parameters
         for name, value in policy.world.scoring_parameters.items():

@@ -249,5 +249,5 @@ def test_a_study_takes_unequal_widths_in_a_cell_of_its_depth_and_widest_layer(tm
     study.write_text("policies: [{file: a.policy.json, cell: {lambda: 1, hidden_size: 128}, seed: 0}]")
     assert load_study(str(study)).imports[0].policy.widths == (128, 32)
     study.write_text("policies: [{file: a.policy.json, cell: {lambda: 1}, seed: 0}]")
-    with pytest.raises(api.UserError, match=r"has hidden layers \[128, 32\]; allowed: .* hidden_size, 64"):
+    with pytest.raises(api.UserError, match=r"has hidden layers \[128, 32\]; allowed: 2 × 64"):
         load_study(str(study))
