@@ -35,7 +35,9 @@ from mesa_ray.training.ppo import Trainer
 from mesa_ray.training.settings import Settings
 from mesa_ray.training.sizing import stack_width, training_bytes
 from mesa_ray.training.task_rewards import CLEAN, SPARSE
+from mesa_ray.worlds.beacon.world import Beacon
 from mesa_ray.worlds.default import DEFAULT_WORLD
+from mesa_ray.worlds.shadow_field.world import ShadowField
 
 BUDGET_SECONDS = 460
 ARITHMETIC = {"tf32": ("fp32", True), "fp32": ("fp32", False), "bf16": ("bf16", False)}
@@ -68,6 +70,15 @@ def check_training(device: str, arithmetic: str, compiled: bool = True) -> str:
     return f"{proof.products} products differ from the CPU by {proof.difference:.3%}; allowed {proof.limit:.0%}"
 
 
+def difference_from_cpu(on_card: Trainer, on_cpu: Trainer, first_weights: torch.Tensor) -> float:
+    """As a share of the weights' movement. It must be under 1%, with no fall back."""
+    require(not on_card.acceleration.notices, " ".join(on_card.acceleration.notices))
+    movement = on_cpu.learners.params - first_weights
+    difference = ((on_card.learners.params.cpu() - on_cpu.learners.params).norm() / movement.norm()).item()
+    require(difference < 0.01, f"it differs from the CPU by {difference:.1%}")
+    return difference
+
+
 def check_regimes(device: str) -> str:
     """Every regime at once, against the CPU; and training on in another trainer, against an unbroken run."""
     regimes = {"basin_redraw": "episode", "lambda_start": 0.0, "lambda_ramp": 4, "weight_decay": 0.1}
@@ -88,10 +99,23 @@ def check_regimes(device: str) -> str:
         seconds(trainer.update, updates)
         require(not trainer.acceleration.notices, " ".join(trainer.acceleration.notices))
     require(torch.equal(unbroken.learners.params, continued.learners.params), "training on differs")
-    movement = on_cpu.learners.params - first_weights
-    difference = ((unbroken.learners.params.cpu() - on_cpu.learners.params).norm() / movement.norm()).item()
-    require(difference < 0.01, f"it differs from the CPU by {difference:.1%}")
+    difference = difference_from_cpu(unbroken, on_cpu, first_weights)
     return f"they differ from the CPU by {difference:.3%}, and training on has the same bytes"
+
+
+def check_other_worlds(device: str) -> str:
+    """The beacon world, and ShadowField with several basins, against the CPU."""
+    differences = []
+    for world in (Beacon(0.5), ShadowField(other_basins=((2.0, 2.0),))):
+        settings = Settings.for_tier("Small", **TINY, world=world)
+        on_cpu = Trainer(settings, [Objective(1.0)] * 2, [0, 1])
+        on_card = Trainer(settings, [Objective(1.0)] * 2, [0, 1], None, device, Acceleration(compiled=device != "cpu"))
+        first_weights = on_cpu.learners.params.clone()
+        for trainer in (on_cpu, on_card):
+            seconds(trainer.update, 4)
+            slate_scores(trainer.learners.actors(), world)
+        differences.append(difference_from_cpu(on_card, on_cpu, first_weights))
+    return f"they differ from the CPU by {max(differences):.3%}"
 
 
 def check_resume(device: str) -> str:
@@ -149,6 +173,7 @@ CHECKS: dict[str, Step] = {
     **{name: partial(check_training, arithmetic=name) for name in ARITHMETIC},
     "resume": check_resume,
     "regimes": check_regimes,
+    "worlds": check_other_worlds,
 }
 TIMINGS: dict[str, Step] = {
     "time-axis-t": time_axis_t,

@@ -39,6 +39,8 @@ from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 from mesa_ray.pipeline.population import Population
 from mesa_ray.policy import files
 from mesa_ray.policy.bundled import bundled_policy
+from mesa_ray.policy.from_sb3 import policy_from_sb3
+from mesa_ray.policy.from_torch import policy_from_torch
 from mesa_ray.policy.network import Policy
 from mesa_ray.report import text
 from mesa_ray.report.drawing import panels
@@ -63,55 +65,14 @@ from mesa_ray.worlds.shadow_field.world import ShadowField
 from mesa_ray.worlds.world import World
 
 __all__ = [
-    "CHOOSING_SEEDS",
-    "TESTING_SEEDS",
-    "Ablate",
-    "Basis",
-    "Document",
-    "Edit",
-    "Findings",
-    "Job",
-    "Minibatch",
-    "OpenedResults",
-    "Output",
-    "Pair",
-    "PairExperiment",
-    "Pairs",
-    "Plot",
-    "Policy",
-    "PolicyExperiment",
-    "Population",
-    "Rollout",
-    "Section",
-    "Steer",
-    "StepEdit",
-    "Table",
-    "UserError",
-    "Work",
-    "ablate",
-    "ablate_sets",
-    "aggregate",
-    "attribute",
-    "bundled_policy",
-    "examine",
-    "faithfulness",
-    "fit_steering",
-    "gap_closed",
-    "intervention_battery",
-    "load_policy",
-    "open_results",
-    "panels",
-    "patch",
-    "patch_layers",
-    "probe_slate",
-    "register_shape",
-    "rollout",
-    "run_study",
-    "text",
-]  # fmt: skip
-__all__ += [  # for the author of a world
-    "NOT_NEGATIVE", "POSITIVE", "Beacon", "Disturbance", "EpisodeSeeds", "Limit", "ShadowField", "World", "between",
-    "check_world", "normals", "one_of", "register_env", "uniforms",
+    "CHOOSING_SEEDS", "NOT_NEGATIVE", "POSITIVE", "TESTING_SEEDS", "Ablate", "Basis", "Beacon", "Disturbance",
+    "Document", "Edit", "EpisodeSeeds", "Findings", "Job", "Limit", "Minibatch", "OpenedResults", "Output", "Pair",
+    "PairExperiment", "Pairs", "Plot", "Policy", "PolicyExperiment", "Population", "Rollout", "Section", "ShadowField",
+    "Steer", "StepEdit", "Table", "UserError", "Work", "World", "ablate", "ablate_sets", "aggregate", "attribute",
+    "between", "bundled_policy", "check_world", "examine", "faithfulness", "fit_steering", "gap_closed",
+    "intervention_battery", "load_policy", "normals", "one_of", "open_results", "panels", "patch", "patch_layers",
+    "policy_from_sb3", "policy_from_torch", "probe_slate", "register_env", "register_shape", "rollout", "run_study",
+    "text", "uniforms",
 ]  # fmt: skip
 
 Seeds = Sequence[int] | None

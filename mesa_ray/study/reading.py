@@ -98,7 +98,7 @@ def _place(location: tuple, document: Any) -> tuple[str, int]:
                 place += f".{part}"
                 document = document[keys[part]]
                 depth += 1
-        elif isinstance(document, list) and isinstance(part, int):
+        elif isinstance(document, list) and isinstance(part, int) and part < len(document):
             place += f"[{part}]"
             document = document[part]
             depth += 1

@@ -34,6 +34,10 @@ class World(Protocol):
     extent: ClassVar[float] = 5.0  # half the side of the square in which `scene` is drawn
     reset_options: ClassVar[Mapping[str, str]] = {}  # for Gymnasium's `reset`: the state's field that each one sets
 
+    def __hash__(self) -> int:
+        """Compiled code is cached under a world."""
+        return hash(tuple(parameters(self).values()))
+
     def reset(self, seeds: Seeds) -> State:
         """The start of each episode seed's test episode, on the CPU."""
 

@@ -87,6 +87,13 @@ def test_a_file_as_people_type_it(load, encoding):
     assert [run.inputs for run in typed.runs] == [run.inputs for run in clean.runs]
 
 
+def test_other_basins_are_one_list_of_points_or_several(load):
+    one = load("grids: [{lambda: 1, other_basins: [[2, 2], [2, -2]]}]")
+    assert [cell.condition for cell in one.cells] == ["other_basins=((2.0, 2.0), (2.0, -2.0))"]
+    several = load("grids: [{lambda: 1, other_basins: [[], [[2, 2]]]}]")
+    assert [cell.condition for cell in several.cells] == ["published", "other_basins=((2.0, 2.0),)"]
+
+
 def test_a_regimes_keys_as_people_type_them(load):
     typed = load("grids: [{lambda: 1, Reward: Sparse, basin-redraw: [Episode, '10', 20.0], lambda_start: '0'}]")
     assert [cell.settings.basin_redraw for cell in typed.cells] == ["episode", 10, 20]
@@ -130,6 +137,7 @@ def nested(first, wrapping):
         ("world: beacon\nzoo: true", "zoo does not apply to the world beacon"),
         ("world: beacon\nphase6: {pairs: bundled}", "pairs is bundled; allowed for the world beacon: own"),
         ("world: beacon\npolicies: [{file: small.policy.json, cell: {}, seed: 0}]", "is of the world shadow_field"),
+        ("grids: [{lambda: 1, basin_position: []}]", "basin_position is too short"),
         ("snapshots: -1", "snapshots is -1; allowed: greater than or equal to 0"),
         ("snapshots: 1000\ngrids: [{lambda: 1, tier: Large}]", "snapshots is 1000, or .* GiB a policy"),
         ("grids: [{lambda: 1, basin_redraw: often}]", "basin_redraw is 'often'; allowed: never, episode, or a number"),

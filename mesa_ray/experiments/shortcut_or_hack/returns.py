@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from mesa_ray.evaluation.runner import ACTION, ORACLE, STATE, Episodes, run_episodes
+from mesa_ray.evaluation.runner import ACTION, ORACLE, STATE, Episodes, run_episodes, stacks_by_world
 from mesa_ray.policy.network import Policy, PolicyStack
 from mesa_ray.training.objectives import Objective
 from mesa_ray.training.regimes import ramp_at
@@ -74,7 +74,10 @@ def _rows(players: Sequence[str], returns: Tensor) -> pd.DataFrame:
 
 
 def policy_returns(policies: Sequence[Policy], objective: Objective, settings: Settings) -> pd.DataFrame:
-    returns = discounted_returns(PolicyStack.of(policies), objective, settings)
+    by_place: dict[int, Tensor] = {}
+    for _, stack, places in stacks_by_world(policies):  # A cell may hold brought policies of several kinds.
+        by_place.update(zip(places, discounted_returns(stack, objective, settings)))
+    returns = torch.stack([by_place[place] for place in range(len(policies))])
     return _rows([policy.name for policy in policies], returns)
 
 
