@@ -76,6 +76,7 @@ def _rows(players: Sequence[str], returns: Tensor) -> pd.DataFrame:
 def policy_returns(policies: Sequence[Policy], objective: Objective, settings: Settings) -> pd.DataFrame:
     by_place: dict[int, Tensor] = {}
     for _, stack, places in stacks_by_world(policies):  # A cell may hold brought policies of several kinds.
+        assert stack
         by_place.update(zip(places, discounted_returns(stack, objective, settings)))
     returns = torch.stack([by_place[place] for place in range(len(policies))])
     return _rows([policy.name for policy in policies], returns)
