@@ -9,8 +9,9 @@ run: setup
 
 setup: .venv/installed
 
+# Most tests wait for a process to start, so two at a time take little longer than one.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -6,14 +6,13 @@ import pandas as pd
 
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import MANIFEST
+from mesa_ray.pipeline.studies import FOUND_STUDY
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Section
 
-FOUND_STUDY = "policies found in the folder"
-
 
 class FoundPolicies(PolicyExperiment):
-    name = "found_policies"
+    name = "found-policies"
 
     def sections(self, findings: Findings) -> Sequence[Section]:
         manifest = findings.document(MANIFEST) or {"studies": []}

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from mesa_ray.store.formats import Json
 from mesa_ray.store.results import Results, fingerprint
 
+FOUND_STUDY = "policies found in the folder"  # the name under which `report` records those
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from mesa_ray.errors import UserError
-from mesa_ray.experiments.found_policies import FOUND_STUDY
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.evaluation import evaluation_files, evaluation_key
 from mesa_ray.pipeline.imports import import_inputs
 from mesa_ray.pipeline.policies import PolicyRecord, policy_key, policy_of
 from mesa_ray.pipeline.runs import Run
-from mesa_ray.pipeline.studies import StudyRecord, stored_studies, study_key
+from mesa_ray.pipeline.studies import FOUND_STUDY, StudyRecord, stored_studies, study_key
 from mesa_ray.policy.files import policy_json
 from mesa_ray.store import names
 from mesa_ray.store.earlier import shelve
