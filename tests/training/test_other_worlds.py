@@ -95,7 +95,7 @@ def test_snapshots_checkpoints_and_policy_files_keep_everything():
 def test_its_parameters_are_settings_with_its_own_limits():
     settings = Settings.for_tier(world=WORLD, stride=0.1)
     assert settings.world == Homing(stride=0.1)
-    assert Settings.from_flat(settings.flat(), WORLD) == settings
+    assert Settings.from_flat(settings.flat(), WORLDS) == settings
     with pytest.raises(UserError, match="stride is 0; allowed: a number above 0"):
         Settings.for_tier(world=WORLD, stride=0)
 
