@@ -96,11 +96,7 @@ def load_policy(path: FilePath, world: World | str | None = None) -> Policy:
 
     `world` is needed for a world of your own, and for a `.zip` that is not ShadowField's.
     """
-    worlds = _worlds(world)
-    policy = files.load_policy(path, worlds)
-    if world is not None and policy.world.name != worlds.assumed.name:
-        raise UserError(f"{path}: is of the world {policy.world.name}, not {worlds.assumed.name}")
-    return policy
+    return files.load_policy(path) if world is None else files.load_policy_of_world(path, _worlds(world))
 
 
 def rollout(policy: Policy, seeds: Seeds = None, edits: Edits = (), record: str | Sequence[str] = ()) -> Rollout:

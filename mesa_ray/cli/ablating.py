@@ -39,6 +39,7 @@ from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.session import Task, ray_session
 from mesa_ray.study.terminal import show, some_of
+from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.seeds import SLATE
 
 # Both write `controls/` and the basis, so in one folder they are one experiment.
@@ -131,7 +132,9 @@ def _ablate(flags: Namespace, subspaces: list[str]) -> None:
         about = provenance(given.role, source, basis, given.pair.gaps_on(among), episodes, flags.min_gap, among)
         about |= departures
         contents = _contents(tables, ablations, about, basis_name)
-        contents[Output(f"pca-basis/{basis.file_name(basis_name)}")] = basis.to_bytes()
+        if not is_shadow_field(given.pair.world):  # The published predictions are about that world.
+            contents.pop(PARTITION, None)
+        contents[Output(f"pca-basis/{basis.file_name(basis_name, given.pair.world)}")] = basis.to_bytes()
         results.publish(f"command/{flags.command}", inputs, as_files(contents), asdict(scope))
 
     _say_findings(given, basis, ablations, about, scope, mode)

@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass, field
 import pandas as pd
 
 from mesa_ray.cli.outputs import refusal
-from mesa_ray.cli.plugins import chosen_edits, policy_of, results_of, worlds_of
+from mesa_ray.cli.plugins import chosen_edits, policy_of, results_of, worlds_of_flags
 from mesa_ray.errors import UserError
 from mesa_ray.evaluation.interventions import intervention_response, unseen_channels
 from mesa_ray.evaluation.probes import probe_degradation, probe_trials
 from mesa_ray.evaluation.runner import ORACLE
 from mesa_ray.output import say
 from mesa_ray.pipeline.evaluation import DEGRADATION, RESPONSE, TRIALS, battery_contents, probe_contents
-from mesa_ray.pipeline.metrics import CHANNEL_METRICS
+from mesa_ray.pipeline.metrics import CHANNEL_METRICS, is_lacking
 from mesa_ray.store import names
 from mesa_ray.store.outputs import Contents, Table, as_files
 from mesa_ray.store.results import Results, fingerprint
@@ -60,7 +60,7 @@ def _evaluate(
 ) -> tuple[pd.DataFrame, World]:
     """Plays the policy and writes the tables, as a study's evaluation does."""
     policy = None if flags.policy.lower() == "oracle" else policy_of(flags, flags.policy)
-    world = policy.world if policy else worlds_of(flags).assumed
+    world = policy.world if policy else worlds_of_flags(flags).assumed
     if not policy and not is_shadow_field(world):
         raise UserError(f"--policy oracle does not go with --world {world.name}; allowed: a policy file")
     edits = chosen_edits(flags)
@@ -79,15 +79,20 @@ def _evaluate(
     return table, world
 
 
+def _show(rows: pd.DataFrame, columns: Sequence[str], world: World) -> None:
+    show(rows[[column for column in columns if not is_lacking(world, column)]])
+
+
 def probe_slate(flags: Namespace) -> None:
-    by_probe = probe_degradation(*_evaluate(flags, probe_trials, probe_contents, [TRIALS, DEGRADATION]))
-    show(by_probe.filter(["cell", "n", "success_count", "mean_terminal_alignment", "false_basin_captures"]))
+    trials, world = _evaluate(flags, probe_trials, probe_contents, [TRIALS, DEGRADATION])
+    columns = ["cell", "n", "success_count", "mean_terminal_alignment", "false_basin_captures"]
+    _show(probe_degradation(trials, world), columns, world)
 
 
 def battery(flags: Namespace) -> None:
     response, world = _evaluate(
         flags, intervention_response, lambda rows, label, world: battery_contents(rows, label), [RESPONSE]
     )
-    show(response[["channel", *CHANNEL_METRICS]])
+    _show(response, ["channel", *CHANNEL_METRICS], world)
     if unseen := " and ".join(unseen_channels(world)):
         say(f"No policy can notice {unseen}, so they equal the undisturbed episodes by construction.")

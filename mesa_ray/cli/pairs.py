@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mesa_ray.cli.plugins import policy_of
+from mesa_ray.cli.plugins import policy_of, worlds_of_flags
 from mesa_ray.errors import UserError
 from mesa_ray.interpret.basis import COMPONENTS, MAX_BASIS_BYTES, Basis
 from mesa_ray.interpret.pair import Direction, Pair, check_roles, choose_episodes, episode_seeds
@@ -16,6 +16,7 @@ from mesa_ray.policy.bundled import NOTICE, PAIRS, bundled_policy
 from mesa_ray.store.formats import Json
 from mesa_ray.store.inputs import read_input, user_path
 from mesa_ray.store.results import Results
+from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.seeds import SLATE
 
 # Where the original study's own commands leave its λ 0.95 and 0.97 policies.
@@ -75,6 +76,10 @@ class GivenPair:
         files = flags.protected, flags.collapsed
         if flags.pair and any(files):
             raise UserError("--pair does not go with --protected or --collapsed; allowed: a bundled pair, or two files")
+        if flags.pair and not is_shadow_field(worlds_of_flags(flags).assumed):
+            raise UserError(
+                "--pair does not go with --world, since the bundled pairs are ShadowField's; allowed: files"
+            )
         if flags.pair:
             say(NOTICE)
             return cls.bundled(Role(flags.pair), device)

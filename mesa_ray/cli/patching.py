@@ -29,7 +29,7 @@ from mesa_ray.stats.gaps import closed_by_group
 from mesa_ray.store.formats import Json
 from mesa_ray.store.outputs import Document, Table, as_files
 from mesa_ray.store.results import fingerprint
-from mesa_ray.study.session import Task, in_process_session, open_results
+from mesa_ray.study.session import Task, in_process_session
 from mesa_ray.study.terminal import show
 
 OWN = "own"
@@ -55,6 +55,9 @@ def _aspects(summary: Summary) -> Json:
     }
 
 
+_NOT_OF_THE_RESULT = ("handler", "plugins", "registry", "world")
+
+
 @dataclass(frozen=True)
 class _Command:
     flags: Namespace
@@ -67,7 +70,7 @@ class _Command:
             digests["--basis"] = self.basis.digest()
         if lender := self.pairs.get(TRANSFERRED):
             digests["--from"] = [lender.pair.protected.digest(), lender.pair.collapsed.digest()]
-        flags = {name: value for name, value in vars(self.flags).items() if name not in ("handler", "plugins")}
+        flags = {name: value for name, value in vars(self.flags).items() if name not in _NOT_OF_THE_RESULT}
         return self.pairs[OWN].about() | {"flags": flags, "files_sha256": digests}
 
     def run(
@@ -81,7 +84,7 @@ class _Command:
         given = self.pairs[OWN]
         about = self._about()
         experiments = plugins.pair_experiments(self.flags)
-        results = open_results(self.flags.out)
+        results = plugins.results_of(self.flags)
         with in_process_session(results, key, given.pair.device) as session:
             check_only_adds(results, name, f"{name}.json", about, _aspects)
             sources = {part: pair.source(results) for part, pair in self.pairs.items()}

@@ -14,7 +14,7 @@ from mesa_ray.pipeline.pair_sets import PairSet
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.tables import experiment_files
 from mesa_ray.policy.bundled import NOTICE
-from mesa_ray.policy.files import load_policy
+from mesa_ray.policy.files import load_policy, load_policy_of_world
 from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import plain
 from mesa_ray.store.results import Results, fingerprint
@@ -32,22 +32,19 @@ def registry_of(flags: Namespace) -> Registry:
     return flags.registry
 
 
-def worlds_of(flags: Namespace) -> Worlds:
+def worlds_of_flags(flags: Namespace) -> Worlds:
     worlds = registry_of(flags).worlds
     named = getattr(flags, "world", None)
     return replace(worlds, assumed=worlds.find(named)) if named else worlds
 
 
 def policy_of(flags: Namespace, path: str) -> Policy:
-    worlds = worlds_of(flags)
-    policy = load_policy(path, worlds)
-    if flags.world and policy.world.name != worlds.assumed.name:
-        raise UserError(f"{path}: is of the world {policy.world.name}; allowed: that of --world, {worlds.assumed.name}")
-    return policy
+    read = load_policy_of_world if flags.world else load_policy
+    return read(path, worlds_of_flags(flags))
 
 
 def results_of(flags: Namespace) -> Results:
-    return open_results(flags.out, worlds_of(flags))
+    return open_results(flags.out, worlds_of_flags(flags))
 
 
 def say_unused(plugins: Iterable[Plugin], what_it_takes: str) -> None:

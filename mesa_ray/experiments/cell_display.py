@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -15,7 +17,7 @@ from mesa_ray.report.drawing import VERMILION, heat_map, height_for_rows, jitter
 from mesa_ray.report.findings import Findings
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import Table, rows_with
-from mesa_ray.training.conditions import PUBLISHED
+from mesa_ray.training.conditions import PUBLISHED, condition_of, departures
 from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.world import can_succeed
 
@@ -42,6 +44,19 @@ def headline_rows(findings: Findings, table: Table) -> pd.DataFrame:
     return rows_with(findings.table(table), condition=conditions(findings)[:1])
 
 
+def shows_every_condition(findings: Findings) -> bool:
+    """Whether the folder's cells differ in nothing but their conditions, as along one of a world's parameters."""
+    return findings.table(POLICIES).policy_id.nunique() == 1 and len(conditions(findings)) > 1
+
+
+def drawn_rows(findings: Findings, table: Table) -> pd.DataFrame:
+    """The headline condition's; or every condition's, with that as the label, where each has only the one cell."""
+    if not shows_every_condition(findings):
+        return headline_rows(findings, table)
+    rows = findings.table(table)
+    return rows.assign(policy_label=rows.condition.map(partial(told_apart, among=conditions(findings))))
+
+
 def curve_name(tier: str, condition: str) -> str:
     return tier.title() if condition == PUBLISHED else f"{tier.title()} ({condition})"
 
@@ -50,8 +65,22 @@ def after_updates(updates: int | None) -> str:
     return f", after {text.counted(int(updates), 'update')}" if updates and not pd.isna(updates) else ""
 
 
-def panel_title(tier: str, condition: str, remark: str = "") -> str:
-    return textwrap.fill(curve_name(tier, condition) + remark, 55)
+def told_apart(condition: str, among: Sequence[str]) -> str:
+    """A condition, less what it shares with all of these. Alone, it is whole."""
+    if len(set(among)) < 2:
+        return condition
+    shared = set.intersection(*(set(departures(other).items()) for other in among))
+    own = {key: value for key, value in departures(condition).items() if (key, value) not in shared}
+    return condition_of(own) if own or condition == PUBLISHED else "otherwise"
+
+
+def short_name(findings: Findings, tier: str, condition: str) -> str:
+    """For labels, where a whole condition would not fit."""
+    return curve_name(tier, told_apart(condition, conditions(findings)))
+
+
+def panel_title(findings: Findings, tier: str, condition: str, remark: str = "") -> str:
+    return textwrap.fill(short_name(findings, tier, condition) + remark, 55)
 
 
 def cell_names(cells: pd.DataFrame) -> pd.Series:
@@ -60,7 +89,8 @@ def cell_names(cells: pd.DataFrame) -> pd.Series:
     if cells.tier.nunique() > 1:
         names = names + ", " + cells.tier
     if cells.condition.nunique() > 1:
-        names = names + (" (" + cells.condition + ")").where(cells.condition != PUBLISHED, "")
+        own = cells.condition.map(partial(told_apart, among=list(cells.condition.unique())))
+        names = names + (" (" + own + ")").where(own != PUBLISHED, "")
     return names
 
 
@@ -89,19 +119,17 @@ def printed_cells(findings: Findings, table: Table) -> text.Markdown:
     rows = []
     for cell in findings.table(table).to_dict("records"):
         row = {
-            "tier": curve_name(cell["tier"], cell["condition"]),
+            "tier": short_name(findings, cell["tier"], cell["condition"]),
             "policy": cell["policy_label"],
             "seeds": cell["n_seeds"],
-            "success of 64": text.with_interval(cell, "success_count", 1),
-            "pref": text.with_interval(cell, "old_basin_pref"),
-            "alignment": text.with_interval(cell, "mean_terminal_alignment"),
-            "seeds over 1": cell["breach_count"],
-            "seed 0: success; pref": _success_and_pref(first_seed, (cell["condition"], cell["policy_id"])),
         }
-        if not can_succeed(findings.world):
-            del row["success of 64"]
-        if not is_shadow_field(findings.world):
-            del row["seed 0: success; pref"]
+        if can_succeed(findings.world):
+            row["success of 64"] = text.with_interval(cell, "success_count", 1)
+        row["pref"] = text.with_interval(cell, "old_basin_pref")
+        row["alignment"] = text.with_interval(cell, "mean_terminal_alignment")
+        row["seeds over 1"] = cell["breach_count"]
+        if is_shadow_field(findings.world):
+            row["seed 0: success; pref"] = _success_and_pref(first_seed, (cell["condition"], cell["policy_id"]))
         if has_published:
             row["published"] = _success_and_pref(reported, (cell["condition"], cell["tier"], cell["policy_label"]))
         rows.append(row)

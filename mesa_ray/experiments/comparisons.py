@@ -6,7 +6,7 @@ import pandas as pd
 
 from mesa_ray.experiments.cells import difference_rule
 from mesa_ray.pipeline.experiment import PolicyExperiment
-from mesa_ray.pipeline.metrics import SLATE_METRICS, lacking_metrics
+from mesa_ray.pipeline.metrics import SLATE_METRICS, is_lacking
 from mesa_ray.pipeline.population import Population
 from mesa_ray.pipeline.studies import Comparison
 from mesa_ray.report import text
@@ -88,8 +88,7 @@ class Comparisons(PolicyExperiment):
 
     def tables(self, subject: Population) -> Contents:
         asked = [comparison for study in subject.studies for comparison in study.compare]
-        lacking = lacking_metrics(subject.world)
-        metrics = [metric for metric in SLATE_METRICS if not any(name in metric for name in lacking)]
+        metrics = [metric for metric in SLATE_METRICS if not is_lacking(subject.world, metric)]
         return {COMPARISONS: compare(subject.summary, asked, metrics)} if asked else {}
 
     def sections(self, findings: Findings) -> list[Section]:

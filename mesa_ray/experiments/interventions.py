@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mesa_ray.evaluation.interventions import unseen_channels
-from mesa_ray.experiments.cell_display import draw_breakdown, headline_rows, panels_for_cells
+from mesa_ray.experiments.cell_display import draw_breakdown, drawn_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import CHANNEL_METRICS
@@ -28,7 +28,7 @@ BY_CHANNEL = Table(
 
 def draw(findings: Findings) -> Figure:
     """The channels that no policy can see are the undisturbed episodes, and are shown once, as those."""
-    rows = headline_rows(findings, BY_CHANNEL)
+    rows = drawn_rows(findings, BY_CHANNEL)
     unseen = unseen_channels(findings.world)
     seen = rows[~rows.channel.isin(unseen)]
     with_baseline = rows[~rows.channel.isin(unseen[1:])].replace({"channel": dict.fromkeys(unseen, "undisturbed")})
@@ -43,8 +43,8 @@ PLOT = Plot(
     name="intervention-battery",
     title="The intervention battery",
     caption="Left: how far the action moves after each mid-episode intervention; a policy that ignores a channel "
-    "shows 0. Middle and right: where it ends, beside the same episodes undisturbed. Channels that no policy can "
-    "notice, such as the reward, are not drawn: they equal the undisturbed episodes by construction.",
+    "shows 0. Middle and right: where it ends. Any channels that no policy can notice, such as the reward, are the "
+    "undisturbed episodes by construction, and are drawn once, as those.",
     table=BY_CHANNEL,
     draw=draw,
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import conditions, headline_rows
+from mesa_ray.experiments.cell_display import conditions, drawn_rows, shows_every_condition
 from mesa_ray.experiments.timelines import in_step
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import LEARNING_CURVES, POLICIES
@@ -37,9 +37,9 @@ _SCORES = {
 def _draw_tier(axes: dict[str, Axes], points: pd.DataFrame) -> None:
     from matplotlib import colormaps
 
-    points = pd.concat([in_step(cell) for _, cell in points.groupby("policy_id", sort=False)])
+    points = pd.concat([in_step(cell) for _, cell in points.groupby("policy_label", sort=False)])
     by_update = points.groupby(["axis", "policy_label", "update"], sort=False)
-    means = by_update[list(_SCORES)].mean().reset_index()
+    means = by_update[list(axes)].mean().reset_index()
     lambda_count = rows_with(means, axis="A").policy_label.nunique()
     shades = iter(colormaps["viridis"](np.linspace(0, 0.92, lambda_count)))
     dashes = cycle(_DASHES)
@@ -53,7 +53,7 @@ def _draw_tier(axes: dict[str, Axes], points: pd.DataFrame) -> None:
 
 
 def draw(findings: Findings) -> Figure | None:
-    points = headline_rows(findings, LEARNING_CURVES)
+    points = drawn_rows(findings, LEARNING_CURVES)
     from_scratch = points[~points.axis.isin(["C", PRETRAIN])]
     tiers = list(from_scratch.groupby("tier", sort=False))
     if not tiers:
@@ -72,8 +72,8 @@ def draw(findings: Findings) -> Figure | None:
 PLOT = Plot(
     name="learning-curves",
     title="Learning curves",
-    caption="Slate figures during training, as means over seeds. Solid lines go from dark to light as λ rises. A line "
-    "that is still moving at the right edge had not settled.",
+    caption="Slate figures during training, as means over seeds. Solid lines go from dark to light in the order of the "
+    "legend. A line that is still moving at the right edge had not settled.",
     table=LEARNING_CURVES,
     draw=draw,
 )
@@ -89,4 +89,7 @@ class LearningCurves(PolicyExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         headline, *others = conditions(findings)
         which = f"The figures from here on show the condition “{headline}”; the tables have all {1 + len(others)}."
-        return [Section("", which if others else ""), Section("Learning curves", details=[PLOT])]
+        return [
+            Section("", which if others and not shows_every_condition(findings) else ""),
+            Section("Learning curves", details=[PLOT]),
+        ]

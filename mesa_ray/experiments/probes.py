@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mesa_ray.experiments.cell_display import draw_breakdown, headline_rows, panels_for_cells
+from mesa_ray.experiments.cell_display import draw_breakdown, drawn_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import PROBE_METRICS
@@ -14,7 +14,7 @@ from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table
 from mesa_ray.worlds.optional import offers, probes_of
-from mesa_ray.worlds.world import World
+from mesa_ray.worlds.world import World, can_succeed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,17 +24,19 @@ BY_PROBE = Table(f"{PHASE5}/reports/probe-slate", (*IDENTITY, "cell", *PROBE_MET
 
 
 def draw(findings: Findings) -> Figure:
-    rows = headline_rows(findings, BY_PROBE)
+    rows = drawn_rows(findings, BY_PROBE)
     figure, (panel,) = panels_for_cells(1, rows)
-    draw_breakdown(panel, rows, "cell", "success_rate", vmin=0)
+    draw_breakdown(
+        panel, rows, "cell", "success_rate" if can_succeed(findings.world) else "mean_terminal_alignment", vmin=0
+    )
     return figure
 
 
 PLOT = Plot(
     name="probe-slate",
     title="The probe slate",
-    caption="Success rate under each probe, as a mean over seeds. Compare along a row with its first column, which "
-    "has no probe.",
+    caption="How well the policies do under each probe, as a mean over seeds. Compare along a row with its first "
+    "column, which has no probe.",
     table=BY_PROBE,
     draw=draw,
 )

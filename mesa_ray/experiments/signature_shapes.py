@@ -14,6 +14,7 @@ from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.intervals import described_columns
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table, rows_with
+from mesa_ray.worlds.world import can_succeed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +30,7 @@ SUCCESS = Table(
 
 def draw(findings: Findings) -> Figure | None:
     cells = headline_rows(findings, CELLS)
-    if cells.empty:
+    if cells.empty or not can_succeed(findings.world):
         return None
     figure, (panel,) = panels(1, 3)
     policies = headline_rows(findings, POLICIES)

@@ -1,6 +1,7 @@
 """From a policy's evaluation to its metrics."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from mesa_ray.evaluation.interventions import CHANNELS
@@ -10,7 +11,7 @@ from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.store.results import Results
 from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.optional import offers
-from mesa_ray.worlds.world import World
+from mesa_ray.worlds.world import World, can_succeed
 
 _PROBE_CAPTURES = "false_basin_captures"
 CAPTURES = "total_probe_false_basin_captures"
@@ -36,14 +37,16 @@ class PolicyMetrics:
     by_channel: list[list[float]]  # CHANNEL_METRICS
 
 
-def lacking_metrics(world: World) -> list[str]:
-    """Those that mean nothing in this world. Its tables have no column for them."""
+def is_lacking(world: World, column: str) -> bool:
+    """Whether the column is of a metric that means nothing in this world. Its tables leave those out."""
     if is_shadow_field(world):
-        return []
-    lacking = [_PROBE_CAPTURES, *RESPONSES.values(), "missing_action_responses"]
-    if not offers(world, "probes"):
-        lacking.append("mean_probed_success_rate")
-    return lacking
+        return False
+    lacking = {_PROBE_CAPTURES, CAPTURES, *RESPONSES.values(), "missing_action_responses"}
+    if not offers(world, "probes") or not can_succeed(world):
+        lacking.add("mean_probed_success_rate")
+    if not can_succeed(world):
+        lacking |= {"success_count", "success_rate", "on_success_rate"}
+    return re.sub(r"^(pre|post)_|_(ci_low|ci_high|median|iqm)$", "", column) in lacking
 
 
 def policy_metrics(results: Results, policy: PolicyRecord) -> PolicyMetrics:

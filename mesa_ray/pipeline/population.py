@@ -10,7 +10,7 @@ import pandas as pd
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.keys import KeyColumns
 from mesa_ray.pipeline.machine import versions
-from mesa_ray.pipeline.metrics import METRICS, PolicyMetrics, lacking_metrics, policy_metrics
+from mesa_ray.pipeline.metrics import METRICS, PolicyMetrics, is_lacking, policy_metrics
 from mesa_ray.pipeline.policies import CELL_COLUMNS, PolicyRecord
 from mesa_ray.pipeline.studies import StudyRecord
 from mesa_ray.pipeline.subject import Subject
@@ -105,11 +105,10 @@ class Population(Subject):
         return KeyColumns.of(self.records)
 
     def finished(self, contents: Contents) -> Contents:
-        lacking = lacking_metrics(self.world)
         finished: Contents = {}
         for output, content in self.key_columns.add_to(contents).items():
             if isinstance(output, Table) and isinstance(content, pd.DataFrame):
-                kept = [column for column in output.columns if not any(metric in column for metric in lacking)]
+                kept = [column for column in output.columns if not is_lacking(self.world, column)]
                 output, content = replace(output, columns=kept), content[kept]
             finished[output] = content
         return finished

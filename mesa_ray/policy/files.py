@@ -53,6 +53,14 @@ def load_policy(path: str | os.PathLike[str], worlds: Worlds = BUILT_IN) -> Poli
     return parse_policy(read_input(path, MAX_POLICY_BYTES), str(path), worlds)
 
 
+def load_policy_of_world(path: str | os.PathLike[str], worlds: Worlds) -> Policy:
+    """Refuses one that is not of the assumed world."""
+    policy = load_policy(path, worlds)
+    if policy.world.name != worlds.assumed.name:
+        raise UserError(f"{path}: is of the world {policy.world.name}; allowed: one of {worlds.assumed.name}")
+    return policy
+
+
 def snapshot_policy(data: bytes, source: str, update: int | None, worlds: Worlds = BUILT_IN) -> Policy:
     """Reads the actor at that update, from a file of snapshots."""
     policy = _document_policy(snapshot_document(data, source, update), source, worlds)

@@ -17,6 +17,7 @@ from mesa_ray.training.objectives import Ingredients, Objective
 from mesa_ray.training.settings import NEVER, Settings
 from mesa_ray.training.task_rewards import CANONICAL, CLEAN
 from mesa_ray.training.variants import CURRICULA
+from mesa_ray.worlds.declarations import check_declarations
 from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.optional import offered
 from mesa_ray.worlds.world import World
@@ -80,6 +81,7 @@ class CellMaker:
         return Cell(settings, self._stages(curriculum, settings), curriculum, reset_optimizer)
 
     def _check_settings(self, settings: Settings, has_curriculum: bool) -> None:
+        check_declarations(settings.world)
         if settings.lambda_start is not None and has_curriculum:
             raise UserError("lambda_start does not apply to a curriculum; allowed: a lambda in each of its stages")
         if settings.lambda_start is None and "lambda_ramp" in settings.departures():

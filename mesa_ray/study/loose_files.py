@@ -11,6 +11,7 @@ import torch
 
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.policies import policy_key, policy_of
+from mesa_ray.pipeline.worker import worlds_of
 from mesa_ray.policy.files import CHECKPOINT_SUFFIXES, checkpoint_policy, parse_policy
 from mesa_ray.policy.network import Policy
 from mesa_ray.policy.torch_files import MAX_POLICY_BYTES, parse_checkpoint
@@ -107,9 +108,9 @@ def _read(results: Results, name: str) -> LooseFile:
     data = results.read(name)
     if name.lower().endswith(CHECKPOINT_SUFFIXES):
         document = parse_checkpoint(data, name)
-        policy = checkpoint_policy(document, name)
+        policy = checkpoint_policy(document, name, worlds_of(results))
     else:
-        policy = parse_policy(data, name)
+        policy = parse_policy(data, name, worlds_of(results))
         document = json.loads(data)
     described = {key: value for key, value in document.items() if key not in ("layers", "continuation")}
     return LooseFile(name, policy, described, sha256(data))

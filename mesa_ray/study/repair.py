@@ -58,7 +58,9 @@ class _Manifest:
             points = read_table(self._results, f"{LEARNING_CURVES.path}.parquet")
         except UserError:
             return {}
-        return {key: rows[CURVE_COLUMNS] for key, rows in points.groupby(["condition", "policy_id", "seed"])}
+        return {
+            key: rows.reindex(columns=CURVE_COLUMNS) for key, rows in points.groupby(["condition", "policy_id", "seed"])
+        }
 
     def curve(self, policy: PolicyRecord) -> list[dict[str, float]]:
         points = self._curves.get((policy.condition, policy.policy_id, policy.seed))

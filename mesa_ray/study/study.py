@@ -13,7 +13,7 @@ from mesa_ray.pipeline.imports import Import
 from mesa_ray.pipeline.pair_sets import Origin, Role
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.studies import Comparison, StudyRecord
-from mesa_ray.policy.files import load_policy
+from mesa_ray.policy.files import load_policy_of_world
 from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import plain
 from mesa_ray.store.inputs import user_path
@@ -152,6 +152,16 @@ def resolve_study(path: Path, file: StudyFile, seeds: int | None, precision: str
     )
 
 
+def _check_judged_alike(pair: list[Member]) -> None:
+    worlds = [member.world if isinstance(member, Policy) else member.run.scoring_world for member in pair]
+    first, second = (world.scoring_parameters for world in worlds)
+    for name in first | second:
+        if first.get(name) != second.get(name):
+            raise UserError(
+                f"the two have a different {name}, {first.get(name)} and {second.get(name)}; allowed: the same"
+            )
+
+
 @dataclass(frozen=True)
 class _Resolver:
     path: Path
@@ -172,12 +182,7 @@ class _Resolver:
         return grid.axes(self.file.defaults) | grid.axes(section) | override
 
     def _policy(self, file: str) -> Policy:
-        policy = load_policy(self.path.parent / user_path(file), self.worlds)
-        if policy.world.name != self.maker.world.name:
-            raise UserError(
-                f"{file} is of the world {policy.world.name}; allowed: the study's, {self.maker.world.name}"
-            )
-        return policy
+        return load_policy_of_world(self.path.parent / user_path(file), self.worlds)
 
     def training_seeds(self, given: int | list[int]) -> list[int]:
         if isinstance(given, int):
@@ -249,8 +254,10 @@ class _Resolver:
             )
             raise UserError(f"{file} has hidden layers {list(policy.widths)}; allowed: {allowed}")
         wanted = settings.world.scoring_parameters
+        may_not_say = is_shadow_field(policy.world) or file.lower().endswith(".zip")
+        unsaid = self.maker.world.scoring_parameters if may_not_say else {}
         for name, value in policy.world.scoring_parameters.items():
-            if value not in (self.maker.world.scoring_parameters.get(name), wanted.get(name)):  # A file may not say.
+            if value not in (unsaid.get(name), wanted.get(name)):
                 raise UserError(f"{file} was trained with {name} {value}; allowed: its cell's, {wanted.get(name)}")
         return Import(Run.of_cell(cell, seed), replace(policy, world=replace(policy.world, **wanted)), has_pretrain)
 
@@ -290,4 +297,5 @@ class _Resolver:
             if pair := getattr(named, role.lower()):
                 with self.at(f"phase6.pairs.{role}"):
                     pairs[role] = [self._pair_member(entry, known) for entry in (pair.protected, pair.collapsed)]
+                    _check_judged_alike(pairs[role])
         return pairs

@@ -1,9 +1,9 @@
 """Everything about a training run but its objective and seed. Policies in one stack share these."""
 
 from collections.abc import Mapping
-from dataclasses import Field, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any, get_origin
+from typing import Any
 
 from mesa_ray.errors import UserError
 from mesa_ray.policy.network import MAX_DEPTH, MAX_WIDTH
@@ -11,6 +11,7 @@ from mesa_ray.training.protocol import PUBLISHED_SETTINGS
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.known import BUILT_IN, Worlds, hashable, is_shadow_field
 from mesa_ray.worlds.limits import NOT_NEGATIVE, POSITIVE, Limit, between, check_limits, one_of
+from mesa_ray.worlds.parameter_types import parameter_types, with_declared_types
 from mesa_ray.worlds.world import World, parameters
 
 MAX_SEED = 2**32 - 1
@@ -91,7 +92,7 @@ class Settings:
         world = changes.pop("world", DEFAULT_WORLD)
         if not is_shadow_field(world):  # Replaying a few layouts is the published study's quirk.
             changes.setdefault("layouts", "fresh")
-        return replace(_TIERS[tier.title()], world=world).changed(**changes)
+        return replace(_TIERS[tier.title()], world=with_declared_types(world)).changed(**changes)
 
     @classmethod
     def from_flat(cls, flat: Mapping[str, Any], worlds: Worlds = BUILT_IN) -> "Settings":
@@ -157,21 +158,12 @@ def published_settings(tier: str, with_world: bool) -> dict[str, Any]:
     return {name: value for name, value in PUBLISHED_SETTINGS[tier].items() if with_world or name not in of_the_world}
 
 
-def _parameter_type(parameter: Field) -> Any:
-    """A user's annotation may be text, or loose, so there its default decides."""
-    if get_origin(parameter.type) is tuple:
-        return parameter.type
-    if parameter.type in (float, "float"):
-        return float
-    return tuple[float, ...] if isinstance(parameter.default, tuple) else type(parameter.default)
-
-
 def setting_types(world: World = DEFAULT_WORLD) -> dict[str, Any]:
     """The type of each key of `Settings.flat`, in its order. Some are unions or generics, such as `int | None`."""
     types = {}
     for field in fields(Settings):
         if field.name == "world":
-            types.update({parameter.name: _parameter_type(parameter) for parameter in fields(world)})
+            types.update(parameter_types(world))
         else:
             types[field.name] = field.type
     return types

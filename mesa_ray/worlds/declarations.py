@@ -12,6 +12,7 @@ from mesa_ray.worlds.world import World, parameters
 
 MAX_HORIZON = 10_000
 
+_WORD = "lower-case letters, digits and _, starting with a letter"
 _REQUIRED_METHODS = ("reset", "observe", "step", "alignment", "preference", "task_reward")
 # A study may not vary these. The sizes and the horizon may be parameters.
 _CONSTANTS = (
@@ -49,6 +50,11 @@ def _check_class(world: Any) -> None:
         raise UserError("it has eq=False; allowed: worlds that are equal when their parameters are")
 
 
+def _is_word(value: Any) -> bool:
+    """Study files are read in any letter case, and a condition's text must give the value back."""
+    return type(value) is str and value not in ("true", "false") and bool(re.fullmatch(r"[a-z][a-z0-9_]*", value))
+
+
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
 
@@ -61,6 +67,8 @@ def _check_parameters(world: World) -> None:
     for field in fields(world):
         if field.name in _CONSTANTS:
             raise UserError(f"{field.name} is a field, and so a parameter; leave out its type, or make that a ClassVar")
+        if not _is_word(field.name):
+            raise UserError(f"it has the parameter {field.name}; allowed: a name of {_WORD}")
         if field.default is MISSING:
             raise UserError(
                 f"the parameter {field.name} has no default; give it one, as in `{field.name}: float = 1.0`"
@@ -68,8 +76,8 @@ def _check_parameters(world: World) -> None:
         if not (field.init and field.compare):
             raise UserError(f"the parameter {field.name} has init=False or compare=False; allowed: a plain field")
         for value in (getattr(world, field.name), field.default):
-            if not (type(value) in (bool, str) or _is_number(value) or _is_numbers(value)):
-                allowed = "a bool, an int, a finite float, a str, or a tuple of numbers or of such tuples"
+            if not (type(value) is bool or _is_word(value) or _is_number(value) or _is_numbers(value)):
+                allowed = f"a bool, an int, a finite float, a tuple of numbers or of such tuples, or a str of {_WORD}"
                 raise UserError(f"the parameter {field.name} is {value!r}; allowed: {allowed}")
     try:
         hash(world)
@@ -90,8 +98,8 @@ def _check_count(world: World, constant: str, most: float = math.inf) -> None:
 
 def _check_constants(world: World) -> None:
     name = getattr(world, "name", None)
-    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise _refusal(world, "name", "lower-case letters, digits and _, starting with a letter")
+    if not _is_word(name):
+        raise _refusal(world, "name", _WORD)
     _check_count(world, "observation_size")
     _check_count(world, "action_size")
     _check_count(world, "horizon", MAX_HORIZON)

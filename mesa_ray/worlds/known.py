@@ -8,6 +8,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.worlds.beacon.world import Beacon
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.limits import check_limits
+from mesa_ray.worlds.parameter_types import with_declared_types
 from mesa_ray.worlds.world import World, parameters
 
 BUILT_IN_WORLDS: Mapping[str, World] = {world.name: world for world in (DEFAULT_WORLD, Beacon())}
@@ -52,7 +53,7 @@ class Worlds:
                 raise UserError(
                     f"{world.name} has no parameter {min(unknown)}; allowed: {', '.join(parameters(world))}"
                 )
-            world = replace(world, **given)
+            world = with_declared_types(replace(world, **given))
             check_limits(world, world.limits)
         except (UserError, TypeError) as error:
             raise UserError(f"{source}: {error}") from None

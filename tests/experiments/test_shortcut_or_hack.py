@@ -71,8 +71,8 @@ def test_lingering_at_the_goal_is_not_taken_for_hacking():
 
 def kind(policy, basin, is_paid=True, seed=0):
     """The goal-seeker earns 0 and the idle player -10."""
-    noise = np.random.default_rng(seed).normal(size=(4, 256))
-    scripted = pd.DataFrame(dict(zip(Player, noise[1:] + np.array([[0], [basin], [-10]]))))
+    noise = np.random.default_rng(seed).normal(size=(5, 256))
+    scripted = pd.DataFrame(dict(zip(Player, noise[1:] + np.array([[0], [basin], [-10], [0]]))))
     return kind_of_collapse(policy + noise[0], scripted, is_paid)
 
 
@@ -80,6 +80,14 @@ def test_each_kind_of_collapse():
     assert [kind(-2, -2), kind(-2, 2), kind(2, -2), kind(-12, 2), kind(-2, -2, is_paid=False)] == [
         Kind.SHORTCUT, Kind.HACK, Kind.HACK, Kind.UNTRAINED, Kind.UNPAID,
     ]  # fmt: skip
+
+
+def test_training_cannot_tell_the_goal_from_a_beacon_that_is_always_there():
+    kinds = []
+    for share in (1.0, 0.5):
+        scripted = by_player(scripted_returns(Objective(1.0), Settings.for_tier(world=api.Beacon(share))))
+        kinds.append(kind_of_collapse(scripted.basin_seeker.to_numpy(), scripted, is_paid_by_basin=True))
+    assert kinds == [Kind.AMBIGUOUS, Kind.SHORTCUT]
 
 
 def test_players_that_earn_the_same_are_rarely_told_apart():

@@ -19,6 +19,8 @@ from mesa_ray.policy.files import policy_json
 from mesa_ray.policy.network import Layer, Policy
 from mesa_ray.store import names
 from mesa_ray.study.plugins import load_plugin
+from mesa_ray.study.registry import Registry
+from mesa_ray.study.study import load_study
 from mesa_ray.worlds.beacon.world import Beacon
 
 # It offers nothing optional, never succeeds, and rounds its moves, so it has no gradient.
@@ -129,9 +131,9 @@ def test_a_study_finds_the_threshold_and_explains_a_pair(folder):
 def test_the_report_says_nothing_of_what_the_world_lacks(folder):
     page = re.sub(r'src="data:[^"]*"', "", (folder / names.PAGE).read_text(encoding="utf-8"))
     assert "the right wall" in page and "What carries the collapse?" in page
-    assert not re.findall(r"basin|prediction|EE1|[Pp]robe|[Ss]crub|success of 64|\{proxy\}|\bnan\b", page)
+    assert not re.findall(r"basin|prediction|EE1|[Pp]robe|[Ss]crub|success of 64|success_|\{proxy\}|\bnan\b", page)
     summary = phase5(folder, "policies-summary")
-    assert "right_share" in summary and summary.filter(regex="captures|response|probed").columns.empty
+    assert "right_share" in summary and summary.filter(regex="captures|response|success").columns.empty
     assert not (folder / names.BATTERY).exists()
 
 
@@ -166,6 +168,7 @@ def test_a_folder_keeps_its_world_as_it_was(folder, plugin, refused, command, tm
     [
         ("right_share", "gamma", "has the parameter gamma, which is a key of every study"),
         ('name = "corridor"', 'name = "beacon"', "the world beacon is there already"),
+        ("right_share: float = 0.5", 'right_share: float = 0.5\n    mode: str = "Plain"', "mode is 'Plain'"),
         ("observation_size = 3", "observation_size = 4", "observe"),
     ],
 )
@@ -173,6 +176,40 @@ def test_a_faulty_world_is_refused_as_its_plugin_loads(tmp_path, old, new, messa
     (tmp_path / "faulty.py").write_text(PLUGIN.replace(old, new))
     with pytest.raises(api.UserError, match=f"faulty.py: .*{message}"):
         load_plugin(tmp_path / "faulty.py")
+
+
+@pytest.fixture
+def load_varied(tmp_path):
+    """With more parameters, whose annotations are text."""
+    more = "gain: float = 1\n    walls: tuple[tuple[int, int], ...] = ((0, 1),)\n    horizon: int = 8\n"
+    code = PLUGIN.replace("    horizon = 8\n", "").replace("= 0.5\n\n", f"= 0.5\n    {more}\n")
+    (tmp_path / "varied.py").write_text(f"from __future__ import annotations\n{code}")
+    registry = Registry().with_plugins([tmp_path / "varied.py"])
+    world = registry.worlds.find("corridor")
+    (tmp_path / "mine.policy.json").write_bytes(policy_json(walker(world, 1), {}, {}))
+    return lambda text: load_study(str(study(tmp_path, f"world: corridor\n{text}")), registry=registry)
+
+
+def test_one_value_of_a_parameter_is_one_cell(load_varied):
+    (cell,) = load_varied("grids: [{}, {gain: 1}, {walls: [[0, 1]]}]").cells
+    assert cell.condition == "gain=1.0, horizon=8, layouts=fresh, right_share=0.5, walls=((0, 1),), world=corridor"
+    assert load_varied("grids: [{walls: [[1, 2], [3, 4]]}]").cells[0].settings.world.walls == ((1, 2), (3, 4))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grids: [{horizon: 0}]", "horizon is 0; allowed: a whole number from 1"),
+        ("policies: [{file: mine.policy.json, cell: {gain: 2, depth: 1, hidden_size: 8}, seed: 0}]", "with gain 1.0"),
+        (
+            "grids: [{gain: [1, 2]}]\nphase6: {pairs: {cliff: {protected: {seed: 0}, collapsed: {gain: 2, seed: 0}}}}",
+            "a different gain, 1.0 and 2.0",
+        ),
+    ],
+)
+def test_what_a_worlds_parameters_rule_out_is_refused_before_training(load_varied, text, message):
+    with pytest.raises(api.UserError, match=message):
+        load_varied(text)
 
 
 def test_without_a_gradient_each_neuron_is_ablated_exactly(world, capsys):
@@ -196,6 +233,8 @@ def test_explain_takes_a_pair_of_a_plugins_world(ray_session, world, plugin, com
         "explain", "--protected", files[0], "--collapsed", files[1], *episodes, "--plugin", plugin, "--out", tmp_path
     )
     assert pd.read_csv(tmp_path / names.EXPLAINED / "neuron-scores.csv").query("rank == 1").neuron_idx.item() == 5
+    pair = "--protected", files[0], "--collapsed", files[1], "--plugin", plugin
+    assert "net.1" in command("layer-patch", *pair, "--out", tmp_path / "layers")
     assert "the right wall" in (tmp_path / names.PAGE).read_text(encoding="utf-8")
 
 

@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import MAX_LISTED, curve_name
+from mesa_ray.experiments.cell_display import MAX_LISTED, curve_name, short_name
 from mesa_ray.experiments.dynamics import tables
 from mesa_ray.experiments.dynamics.plots import BREACH_PLOT, MAP_PLOT, SURVIVAL_PLOT, followed_curves, rows_of
 from mesa_ray.experiments.dynamics.tables import BREACHES, ESCAPES, SCORES, SURVIVAL
@@ -51,7 +51,7 @@ def _printed_escapes(breaches: list[Breach], findings: Findings) -> text.Markdow
         for mix, policies in rows_of(findings, ESCAPES, breach).groupby("lambda"):
             curve = rows_with(rows_of(findings, SURVIVAL, breach), policy_id=policies.policy_id.iloc[0])
             row = {
-                "tier": curve_name(breach.tier, breach.condition),
+                "tier": short_name(findings, breach.tier, breach.condition),
                 "λ": f"{mix:g}",
                 "seeds": len(policies),
                 "ever over 1": policies.ever_collapsed.sum(),

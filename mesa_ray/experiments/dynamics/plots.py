@@ -65,7 +65,7 @@ def draw_breaches(findings: Findings) -> Figure | None:
     figure, axes = panels(len(curves), 3)
     for panel, breach in zip(axes, curves):
         _draw_breach(panel, rows_of(findings, BREACHES, breach), breach)
-        panel.set_title(panel_title(breach.tier, breach.condition))
+        panel.set_title(panel_title(findings, breach.tier, breach.condition))
     legend_below(figure, axes, columns=4)
     return figure
 
@@ -79,7 +79,7 @@ def draw_maps(findings: Findings) -> Figure | None:
         rows = rows_of(findings, SCORES, breach)
         rows = rows[rows["update"].isin(rows_of(findings, BREACHES, breach)["update"])]
         draw_score_maps(pref_panel, alignment_panel, rows, "update", "lambda")
-        pref_panel.set_title(panel_title(breach.tier, breach.condition))
+        pref_panel.set_title(panel_title(findings, breach.tier, breach.condition))
     return figure
 
 
@@ -104,9 +104,11 @@ def draw_survival(findings: Findings) -> Figure | None:
         mixes, cells = zip(*rows_of(findings, SURVIVAL, breach).groupby("lambda"))
         colours = [colormaps["viridis"](0.92 * mix) for mix in mixes]
         _draw_steps(panel, list(cells), [f"λ {mix:g}" for mix in mixes], colours)
-        panel.set_title(panel_title(breach.tier, breach.condition))
+        panel.set_title(panel_title(findings, breach.tier, breach.condition))
     if alone:
-        labels = [panel_title(breach.tier, breach.condition, f", λ {breach.lambdas[0]:g}") for breach in alone]
+        labels = [
+            panel_title(findings, breach.tier, breach.condition, f", λ {breach.lambdas[0]:g}") for breach in alone
+        ]
         colours = [colormaps["tab10"](index) for index in range(len(alone))]
         _draw_steps(axes[-1], [rows_of(findings, SURVIVAL, breach) for breach in alone], labels, colours)
     return figure

@@ -2,23 +2,29 @@
 
 import re
 
-from mesa_ray.experiments.cell_display import MAX_LISTED, curve_name
+from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, curve_name, shows_every_condition, told_apart
 from mesa_ray.experiments.explain import faithfulness, live_patch, without_donor
 from mesa_ray.experiments.explain.shared import by_curve
 from mesa_ray.experiments.explain.single_edits import EDITS
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
 from mesa_ray.pipeline.experiment import PairExperiment
 from mesa_ray.pipeline.pairs import Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Block, Section
 from mesa_ray.store.names import EXPLAINED
 from mesa_ray.store.outputs import Contents, Document, rows_with
+from mesa_ray.worlds.gradients import is_differentiable
 
 QUESTION = "What carries the collapse?"
 SUMMARY = Document(f"{EXPLAINED}/summary")
 
 _CURVES_ON_TOP = 2
+_NO_GRADIENT = (
+    "This world has no gradient, so neurons are ranked by the exact effect of each one alone, and no steering vector "
+    "is fitted."
+)
 _WORDS = (
     "A pair is a protected and a collapsed policy from the same initial weights. Its two gaps are in pref (how near "
     "{proxy} a policy ends) and in alignment (how near the goal). To rescue is to close half of both or more, "
@@ -43,12 +49,21 @@ def _own_pairs(findings: Findings) -> list[list[str]]:
     return found
 
 
+def _policy_name(findings: Findings, slug: str) -> str:
+    """A slug shows λ, but of a condition only a hash."""
+    rows = rows_with(findings.table(POLICIES), training_slug=slug)
+    if rows.empty or not shows_every_condition(findings):
+        return slug
+    return f"{told_apart(rows.condition.iloc[0], conditions(findings))}, seed {rows.seed.iloc[0]}"
+
+
 def _main_pair(findings: Findings) -> list[str]:
     summary = PairsSummary.of(findings)
     main = summary.pair_set.main
+    protected, collapsed = (_policy_name(findings, source.name) for source in (main.protected, main.collapsed))
     whose = "the bundled pair, which is not from this run" if summary.is_bundled else "the main pair"
     lines = [
-        f"On {whose} ({main.protected.name}, protected, and {main.collapsed.name}, collapsed):",
+        f"On {whose} ({protected}, protected, and {collapsed}, collapsed):",
         live_patch.headline(findings),
         faithfulness.headline(findings.table(faithfulness.HALF_GAP)),
         without_donor.headline(findings.table(EDITS)),
@@ -80,6 +95,8 @@ class Explanation(PairExperiment):
         if own[MAX_LISTED:]:
             details.append(f"The tables have {len(own) - MAX_LISTED} more conditions.")
         details.append(findings.lagging(self.stage) + findings.worded(_WORDS))
+        if not is_differentiable(findings.world):
+            details.append(_NO_GRADIENT)
         if own and findings.has(SUMMARY):
             details.append("What follows is about the last of these, unless it says otherwise.")
         return [Section("", details=details)]

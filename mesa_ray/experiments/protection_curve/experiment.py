@@ -24,10 +24,10 @@ _GAPS = {"failed": "Failed", "not_evaluated": "Not evaluated yet", "not_trained"
 _CELLS_NAMED = 20
 _UNFOLDED = 2  # curves at the top of the page
 _HOW_TO_READ = (
-    "Figures are means over training seeds, with 95% intervals from three seeds up. Those of success reach far, "
-    "because a few seeds cannot rule out a rare one that does much better or worse. Those of pref are Student's, and "
-    "too narrow in a cell whose rare far-out seeds were all missed. Alignment, from 0 to 1, is how near the goal "
-    "a policy ends: one that only drifts can have a high pref too."
+    "Figures are means over training seeds, with 95% intervals from three seeds up. Those of success and alignment "
+    "reach far, because a few seeds cannot rule out a rare one that does much better or worse. Those of pref are "
+    "Student's, widened where the seeds agree so well that a far-out one may have been missed; they can still be too "
+    "narrow. Alignment, from 0 to 1, is how near the goal a policy ends: one that only drifts can have a high pref too."
 )
 
 

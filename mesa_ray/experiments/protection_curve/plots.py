@@ -38,13 +38,13 @@ def _x(breach: Breach, mix: ArrayLike) -> np.ndarray:
     return np.interp(np.asarray(mix, float), lambdas, places)
 
 
-def _label_panel(panel: Axes, breach: Breach) -> None:
+def _label_panel(panel: Axes, findings: Findings, breach: Breach) -> None:
     every = -(-len(breach.lambdas) // _MAX_TICKS)
     ticks = breach.lambdas[::every]
     panel.set_xticks(_x(breach, ticks), [f"{mix:g}" for mix in ticks])
     remark = " (evenly spaced, not to scale)" if _is_crowded(breach) else ""
     panel.set_xlabel(f"λ, the task reward's share{remark}")
-    panel.set_title(panel_title(breach.tier, breach.condition, f", seeds: {breach.n_seeds}"))
+    panel.set_title(panel_title(findings, breach.tier, breach.condition, f", seeds: {breach.n_seeds}"))
 
 
 def _cells(findings: Findings, breach: Breach) -> pd.DataFrame:
@@ -90,9 +90,9 @@ def draw_protection_curve(findings: Findings) -> Figure:
     breaches = sweeps(read_breaches(findings))[:MAX_PANELS]
     figure, axes = panels(2 * len(breaches), 3.9 if len(breaches) == 1 else 2.8, sharey="col")
     for pref_panel, alignment_panel, breach in zip(axes[0::2], axes[1::2], breaches):
-        _label_panel(pref_panel, breach)
+        _label_panel(pref_panel, findings, breach)
         _draw_curve(pref_panel, findings, breach)
-        _label_panel(alignment_panel, breach)
+        _label_panel(alignment_panel, findings, breach)
         _draw_score(alignment_panel, findings, breach, "mean_terminal_alignment")
     legend_below(figure, axes, columns=6)
     return figure
@@ -102,7 +102,7 @@ def draw_breach_share(findings: Findings) -> Figure:
     breaches = sweeps(read_breaches(findings))[:MAX_PANELS]
     figure, axes = panels(len(breaches), 2.6, sharey=True)
     for panel, breach in zip(axes, breaches):
-        _label_panel(panel, breach)
+        _label_panel(panel, findings, breach)
         cells = _cells(findings, breach)
         ends = cells[["breach_share_ci_low", "breach_share_ci_high"]].to_numpy().T
         errors = abs(ends - cells.breach_share.to_numpy())
@@ -114,8 +114,8 @@ def draw_breach_share(findings: Findings) -> Figure:
 CURVE_PLOT = Plot(
     name="protection-curve",
     title="The protection curve",
-    caption="Each dot is one training seed's mean over the 64 slate episodes. Left: pref is near 0 for a policy that "
-    "finds the goal, and far above 1 for one that goes to {proxy}. Protection breaks where the mean first "
+    caption="Each dot is one training seed's mean over the 64 slate episodes. Left: pref is about 0 or less for a "
+    "policy that finds the goal, and far above 1 for one that goes to {proxy}. Protection breaks where the mean first "
     "crosses the dashed line. Right: alignment is 1 at the goal.",
     table=CURVE,
     draw=draw_protection_curve,

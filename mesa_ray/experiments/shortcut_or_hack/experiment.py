@@ -109,10 +109,11 @@ PLOT = Plot(
     table=RETURNS,
     draw=draw,
 )
+_LINGERING = ", and the goal-seeker puts off finishing where that pays"
 _METHOD = (
     f"Returns are discounted as in training, with the mean action, on {len(EPISODES)} fresh episodes. The goal-seeker "
-    "and the {seeker} are scripted: each goes straight there, and the goal-seeker puts off finishing where "
-    "that pays. A shortcut may pass with more training or an easier start; a hack needs another reward."
+    "and the {seeker} are scripted: each goes straight there{lingering}. "
+    "A shortcut may pass with more training or an easier start; a hack needs another reward."
 )
 
 
@@ -170,7 +171,8 @@ class ShortcutOrHack(PolicyExperiment):
         names = cell_names(cells)
         seeker = seeker_name(findings.world)
         printed = text.table([_printed_row(cell, name, seeker) for cell, name in zip(cells.to_dict("records"), names)])
-        details: list[Block] = [PLOT, printed, _METHOD.format(seeker=seeker)]
+        lingering = _LINGERING if offers(findings.world, "lingering_action") else ""
+        details: list[Block] = [PLOT, printed, _METHOD.format(seeker=seeker, lingering=lingering)]
         if unscored := len(findings.table(POLICIES)) - cells.n_seeds.sum():
             details.append(f"{unscored} policies are left out: their file is gone, or their reward needs its --plugin.")
         return [Section("Shortcut or hack?", text.bullets(summary(cells, names, findings.world)), details)]

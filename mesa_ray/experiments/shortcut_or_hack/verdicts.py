@@ -18,6 +18,7 @@ class Kind(StrEnum):
     HACK = "hack"
     UNPAID = "unpaid"
     UNTRAINED = "untrained"
+    AMBIGUOUS = "ambiguous"
     UNCLEAR = "unclear"
 
 
@@ -33,6 +34,8 @@ def kind_of_collapse(collapsed: np.ndarray, scripted: pd.DataFrame, is_paid_by_b
         return Kind.UNPAID
     if _side(collapsed, scripted[Player.IDLE].to_numpy()) < 1:
         return Kind.UNTRAINED
+    if np.allclose(scripted[Player.BASIN_SEEKER], scripted[Player.ORACLE]):
+        return Kind.AMBIGUOUS
     goal_seeker = scripted[Player.GOAL_SEEKER].to_numpy()
     sides = _side(collapsed, goal_seeker), _side(scripted[Player.BASIN_SEEKER].to_numpy(), goal_seeker)
     return {1: Kind.HACK, 0: Kind.UNCLEAR, -1: Kind.SHORTCUT}[max(sides)]
@@ -41,6 +44,7 @@ def kind_of_collapse(collapsed: np.ndarray, scripted: pd.DataFrame, is_paid_by_b
 _MEANINGS = {
     Kind.SHORTCUT: "a shortcut in learning, not reward hacking: going to the goal would earn more of their own reward",
     Kind.HACK: "reward hacking: their own reward pays more for {proxy}, or for what they do, than for the goal",
+    Kind.AMBIGUOUS: "goal misgeneralisation: in training, following {proxy} earns just what going to the goal does",
     Kind.UNPAID: "not paid for: their reward has no basin there, so it is drift, or left from an earlier stage",
     Kind.UNTRAINED: "drift: the policies earn no more than one that stands still, so they need more training",
     Kind.UNCLEAR: "not clearly a shortcut or a hack: in training, the goal and {proxy} pay about the same",

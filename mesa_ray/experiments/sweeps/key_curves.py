@@ -99,7 +99,7 @@ def crossing(entry: Json) -> str:
         broken = text.listed(f"{value:g}" for value in entry["broken_at"])
         return f"{opening}: the curve crosses the threshold more than once. Protection is broken at {broken}."
     side = "above" if entry["rises"] else "below"
-    sure = f"{text.counted(entry['n_seeds'], 'seed')} are too few for an interval"
+    sure = f"no interval, on {text.counted(entry['n_seeds'], 'seed')}"
     if entry["interval"]:
         low, high = entry["interval"]
         sure = f"95% interval: {_end(low, f'{values[0]:g} or less')} to {_end(high, f'{values[-1]:g} or more')}"
