@@ -158,7 +158,6 @@ def choose_pair_sets(results: Results, study: Study, catalogue: Catalogue) -> tu
         for found in own:
             pair_sets.append(pair_set(Origin.OWN, _own_sources(found), controls=controls, replicate=_replicate(found)))
     if catalogue.evaluated:
-        say(
-            f"Training seeds with a protected and a collapsed policy of their own: {len({found.seed for found in own}) or 'none'}."
-        )
+        seeds = {found.seed for found in own}
+        say(f"Training seeds with a protected and a collapsed policy of their own: {len(seeds) or 'none'}.")
     return pair_sets, candidates
