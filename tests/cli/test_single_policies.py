@@ -147,7 +147,7 @@ def test_the_evaluation_commands_and_their_labels(command, refused, tmp_path):
     again = ["intervention-battery", "--policy-label", "=λ <b>/..", "--out", tmp_path, "--policy"]
     assert "another policy under this label" in refused(*again, "oracle")
     assert "another number of episodes" in refused(*again, policy, "--seeds", 3)
-    assert "reward and basin-position equal the undisturbed episodes" in command(*again, policy)
+    assert "No policy can notice reward and basin-position" in command(*again, policy)
 
     command("probe-slate", "--policy", "oracle", "--seeds", 5, "--out", tmp_path)
     assert pd.read_csv(tmp_path / "oracle_probe-degradation.csv").success_count.tolist() == [5] * 13

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import list_tables
 import pytest
@@ -10,6 +11,7 @@ from support import DATA, ROOT, write_planted_pair
 
 from mesa_ray import api
 from mesa_ray.cli.flags import build_parser
+from mesa_ray.study.registry import Registry
 from mesa_ray.study.schema import OBJECTIVE_KEYS, Phase6, SearchEntry, StudyFile
 from mesa_ray.study.study import load_study
 from mesa_ray.training.settings import setting_types
@@ -60,15 +62,19 @@ def test_commands(block, ray_session, command):
 @pytest.mark.parametrize("block", blocks("yaml"))
 def test_study_files(block, tmp_path):
     (tmp_path / "study.yaml").write_text(block, encoding="utf-8")
-    assert load_study("study.yaml").policy_count > 0
+    study = load_study("study.yaml")
+    assert study.policy_count > 0 or study.search
 
 
-def test_the_long_commands_parse():
+def test_the_long_commands_parse(monkeypatch):
+    monkeypatch.chdir(ROOT)
     lines = (line.partition("#")[0] for block in blocks("(?:sh|powershell)") for line in block.values[0].splitlines())
     matches = [match for line in lines if (match := re.search(r"(?:mesa-ray run|jobs/study.py) (.*)", line))]
-    assert len(matches) >= 3 and all(
-        load_study(build_parser().parse_args(["run", *m[1].split()]).config) for m in matches
-    )
+    assert len(matches) >= 3
+    for match in matches:
+        flags = build_parser().parse_args(["run", *match[1].split()])
+        registry = Registry().with_plugins(list(map(Path, flags.plugins or [])))
+        assert load_study(flags.config, registry=registry).policy_count > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -36,11 +36,21 @@ def test_a_curve_that_falls_is_the_mirror_of_one_that_rises():
         ([0, 0, 0, 0], "protection holds at every value that was run, from 0 to 8."),
         ([2, 2, 2, 2], "protection is broken at every value that was run, from 0 to 8."),
         ([0, 2, 2, 0], "more than once. Protection is broken at 2 and 4."),
-        ([0.9, 0.9, 1.1, 1.1], "(95% interval: 0 or less to 8 or more)."),
+        ([0.9, 0.9, 1.1, 1.1], "0 or less to 8 or more), on a straight line between the sampled 2 and 4."),
     ],
 )
 def test_a_curve_without_one_clear_crossing_says_so(curve, sentence):
     assert said(curve)[1].endswith(sentence)
+
+
+@pytest.mark.parametrize(("budgets", "interpolate"), [([122, 976], True), ([61, 122, 976], False)])
+def test_no_threshold_is_placed_where_a_straight_line_has_no_support(budgets, interpolate):
+    prefs = np.tile([3.0] * (len(budgets) - 1) + [0.5], (10, 1))
+    entry = plain(threshold(np.array(budgets, float), prefs, interpolate))
+    assert entry["threshold"] is None
+    assert entry["interval"] is None
+    sentence = crossing(entry | {"over": "updates", "curve": "", "updates": None, "left_out": []})
+    assert sentence == "Over updates: protection is broken at 122, and holds at 976."
 
 
 def test_the_interval_of_a_falling_curve_covers_and_noise_has_no_threshold():

@@ -41,27 +41,30 @@ _MAX_KEYS_DRAWN = 6
 _LOG_RATIO = 30
 
 
-def threshold(values: np.ndarray, prefs: np.ndarray) -> Json:
+def threshold(values: np.ndarray, prefs: np.ndarray, interpolate: bool = True) -> Json:
     """Of prefs [seed, value]. A curve that starts broken and ends whole is read from its other end."""
     curve = mean(prefs)
     is_broken = curve > BREACH_LEVEL
     rises = not (is_broken[0] and not is_broken[-1])
     sign = 1 if rises else -1
     places = (sign * values)[::sign]
-    crosses = is_broken.any() and not is_broken.all()
+    changes = np.flatnonzero(is_broken[1:] != is_broken[:-1])
+    crosses_once = len(changes) == 1
+    # Two values say nothing of the curve's shape between them.
+    is_placed = crosses_once and interpolate and len(values) > 2
     interval = None
-    if crosses and np.isfinite(prefs).sum(0).min() >= MIN_FOR_INTERVAL:
+    if is_placed and np.isfinite(prefs).sum(0).min() >= MIN_FOR_INTERVAL:
         low, high = breach_interval(places, prefs[:, ::sign])
         # An end that is not within the values is open.
         interval = sorted([sign * (low if low > places[0] else -math.inf), sign * high])
-    crossings = int((is_broken[1:] != is_broken[:-1]).sum())
     return {
         "values": values,
         "broken_at": values[is_broken],
-        "crossings": crossings,
-        "rises": rises if crossings == 1 else None,
-        "threshold": sign * first_crossing(places, curve[None, ::sign])[0] if crossings == 1 else None,
-        "interval": interval if crossings == 1 else None,
+        "crossings": len(changes),
+        "rises": rises if crosses_once else None,
+        "between": values[changes[0] : changes[0] + 2] if crosses_once else None,
+        "threshold": sign * first_crossing(places, curve[None, ::sign])[0] if is_placed else None,
+        "interval": interval,
         "n_seeds": int(np.isfinite(prefs).sum(0).min()),
     }
 
@@ -78,7 +81,8 @@ def _entry(population: Population, key: str, curve: Slice) -> Json:
         "updates": curve.updates,
         "has_basin": curve.has_basin,
         "left_out": prefs.columns[~is_counted].tolist(),
-        **threshold(counted.columns.to_numpy(float), counted.to_numpy(float)),
+        # The learning curves measure what lies between two budgets, and a straight line would contradict them.
+        **threshold(counted.columns.to_numpy(float), counted.to_numpy(float), interpolate=key != "updates"),
     }
 
 
@@ -98,12 +102,17 @@ def crossing(entry: Json) -> str:
     if entry["crossings"] > 1:
         broken = text.listed(f"{value:g}" for value in entry["broken_at"])
         return f"{opening}: the curve crosses the threshold more than once. Protection is broken at {broken}."
+    before, after = entry["between"]
+    if entry["threshold"] is None:
+        first, second = ("holds", "is broken") if entry["rises"] else ("is broken", "holds")
+        return f"{opening}: protection {first} at {before:g}, and {second} at {after:g}."
     side = "above" if entry["rises"] else "below"
     sure = f"no interval, on {text.counted(entry['n_seeds'], 'seed')}"
     if entry["interval"]:
         low, high = entry["interval"]
         sure = f"95% interval: {_end(low, f'{values[0]:g} or less')} to {_end(high, f'{values[-1]:g} or more')}"
-    return f"{opening}: protection is broken {side} {entry['threshold']:.3g} ({sure})."
+    line = f"on a straight line between the sampled {before:g} and {after:g}"
+    return f"{opening}: protection is broken {side} {entry['threshold']:.3g} ({sure}), {line}."
 
 
 def _sentences(findings: Findings) -> list[str]:
