@@ -47,7 +47,7 @@ def test_the_page_stands_alone_and_fits(browser, finished_run, tmp_path, which, 
     )
     if which == "tiny":
         assert page.locator("script").count() == 0 and HOSTILE_TEXT in page.locator("h1").inner_text()
-        assert page.get_by_role("cell", name=HOSTILE_TEXT, exact=True).count() == 2
+        assert page.get_by_role("cell", name=HOSTILE_TEXT, exact=True).count() == 3
 
 
 def test_the_notes_say_what_the_tables_say(finished_run):

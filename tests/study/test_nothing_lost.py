@@ -139,7 +139,8 @@ def test_another_precision_adds_its_comparisons(out, run):
     before = phase5(out, "reports/comparisons")
     run(STUDY, "--precision", "bf16")
     after = phase5(out, "reports/comparisons")
-    pd.testing.assert_frame_equal(after.head(len(before)), before)
+    pd.testing.assert_frame_equal(after.head(len(before))[before.columns], before)
+    assert list(after.columns.difference(before.columns)) == ["a_precision", "b_precision"]
     assert after.a_condition.str.contains("precision=bf16").sum() == len(before)
 
 
