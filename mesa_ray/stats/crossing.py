@@ -62,7 +62,7 @@ class Crossing:
     curve: Curve
     interval: Interval | None  # None if no place from 0 to 1 is likely; infinite at an end that lies beyond them
     fits: bool  # whether the prefs follow an S-shaped curve at all
-    doubtful_places: list[float]  # if that is in doubt: those that fit badly, the worst first
+    doubtful_places: list[float]  # those that put that in doubt, the worst first
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,17 @@ class _Means:
         return float(np.square(self.residuals(curve)).sum())
 
     def misfit(self, curve: Curve) -> tuple[float, list[float]]:
-        """The chance of a fit so poor, and the places that fit badly, the worst first.
+        """The chance of a fit so poor, and the places that put it in doubt, the worst first.
 
         It is a χ² test away from the crossing. The many places near it fit any curve, and would drown the others.
         """
         is_far = abs(self.places - curve.place) > _NEAR
         squares = np.square(self.residuals(curve)[: len(self.places)][is_far])
         chance = stats.chi2.sf(squares.sum(), len(squares)) if len(squares) else 1.0
-        worst_first = np.argsort(-squares)[: (squares > 1).sum()]
-        return chance, self.places[is_far][worst_first].tolist()
+        on_wrong_side = (self.means > BREACH_LEVEL) != (curve.at(self.places) > BREACH_LEVEL)
+        is_doubtful = (squares > 1) & (on_wrong_side[is_far] | (chance < _DOUBTFUL_CHANCE))
+        worst_first = np.argsort(-squares[is_doubtful])
+        return chance, self.places[is_far][is_doubtful][worst_first].tolist()
 
     def best_curve(self, sign: int) -> Curve:
         def curve_of(values: np.ndarray) -> Curve:
@@ -172,10 +174,10 @@ def fit_crossing(places: np.ndarray, prefs: np.ndarray) -> Crossing:
     highest_cost = least_cost + (1.96 + (_FEW_POLICIES / len(prefs)) ** 2) ** 2
     spans = [_likely_places(means, curve, highest_cost) for curve in curves if means.cost(curve) <= highest_cost]
     ends = [end for span in spans if span for end in span]
-    chance, worst_places = means.misfit(curves[0])
+    chance, doubtful_places = means.misfit(curves[0])
     return Crossing(
         curves[0],
         interval=(min(ends), max(ends)) if ends else None,
         fits=bool(chance >= _MISFIT_CHANCE),
-        doubtful_places=worst_places if chance < _DOUBTFUL_CHANCE else [],
+        doubtful_places=doubtful_places,
     )

@@ -124,6 +124,7 @@ def _next_places(crossing: Crossing, rounds_done: int) -> list[float]:
         return [0.1, 0.9] if rounds_done % 2 else [0.3, 0.7]
     low, high = np.clip(crossing.interval, 0, 1)
     curve = crossing.curve
-    middle = min(max(curve.place, 0), 1)
+    # On a flat curve, the crossing that is left to rule out can be at the other end from the best fit's.
+    middle = min(max(curve.place, low), high)
     reach = min(_REACH_IN_PREF / curve.slope, _REACH_IN_HALF_WIDTHS * (high - low) / 2, _REACH_IN_RANGE)
     return [middle - reach, middle + reach]

@@ -54,7 +54,8 @@ class Plan:
             "owners": self.owners,
             "policies": self.policies,
         }
-        contents = KeyColumns.of(catalogue.evaluated).add_to({CANDIDATES: candidates})
+        # Not only the evaluated ones: a repair publishes this before it evaluates them again.
+        contents = KeyColumns.of(catalogue.trained).add_to({CANDIDATES: candidates})
         results.publish(PLAN_KEY, inputs, as_files(contents), stored)
 
 
