@@ -9,9 +9,9 @@ run: setup
 
 setup: .venv/installed
 
-# Most tests wait for a process to start, so two at a time take little longer than one.
+# Two at a time, in the folders' order: by default xdist leaves the files with few, long tests for last.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # Builds the wheel, installs it in a new environment, and runs `smoke` from another folder.
-wheel-check: .venv/installed-dev
+wheel-check:
 	bash .ci/wheel-check $(PYTHON)
 
 # The tests with every dependency at its lower bound.

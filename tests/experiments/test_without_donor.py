@@ -56,7 +56,7 @@ def test_a_planted_pull_is_found_and_cured_with_no_donor():
     assert by_edit.outcome["zero", "net.5", "random"] != Outcome.CURE
     steered = by_edit.loc["steer_fitted", "net.5", ""]
     assert steered.alignment_change_ci_low > 0.5 and steered.outcome == Outcome.CURE
-    assert "that is a cure" in headline(rows) and "that pull most to the basin, zeroed" in headline(rows)
+    assert "that is a cure" in headline(rows) and "that raise its pref most, zeroed" in headline(rows)
 
 
 def test_lowering_pref_without_reaching_the_goal_is_no_cure():

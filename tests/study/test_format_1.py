@@ -53,7 +53,10 @@ def test_an_interrupted_folder_goes_on_and_gives_the_results_of_that_release(rel
     out, finished = released / "interrupted", released / "finished"
     (checkpoint,) = (out / ".mesa-ray/checkpoints").iterdir()
     reached, stored = torch.load(checkpoint)["trainer"]["updates_done"], snapshot(out / names.TRAINING)
-    api.run_study("study.yaml", out, stages=["train", "evaluate", "patch", "zoo"])
+    study = released / "study.yaml"
+    # That release had no fresh episodes to compare with, and they take minutes.
+    study.write_text(study.read_text().replace("episodes: 2}", "episodes: 2, fresh_episodes: 0}"))
+    api.run_study(study, out, stages=["train", "evaluate", "patch", "zoo"])
     assert stored.items() <= snapshot(out / names.TRAINING).items()
     curve = EventAccumulator(str(next(out.glob("tensorboard/l_mixed_lambda_0_9*")))).Reload()
     assert [point.step for point in curve.Scalars("old_basin_pref")] == list(range(reached + 1, 5))
