@@ -158,7 +158,7 @@ def draw_breakdown(panel: Axes, rows: pd.DataFrame, column: str, metric: str, **
     labels = _cell_labels(rows)
     values = rows[metric].to_numpy(float).reshape(len(labels), -1)
     image = heat_map(panel, values, labels, list(rows[column].unique()), **style)
-    panel.figure.colorbar(image, label=SCORE_LABELS.get(metric, metric))
+    panel.figure.colorbar(image, label=SCORE_LABELS.get(metric, metric), location="top", fraction=0.05)
     panel.set_xlabel(column)
 
 
