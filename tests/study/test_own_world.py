@@ -118,7 +118,7 @@ def walker(world, heading):
 
 def test_a_study_finds_the_threshold_and_explains_a_pair(folder):
     (curve,) = json.loads((folder / names.PHASE5 / "reports/key-thresholds.json").read_text())
-    assert curve["over"] == "right_share" and curve["rises"] and 0 < curve["threshold"] < 1
+    assert curve["over"] == "right_share" and curve["rises"] and curve["between"] == [0, 1]
     assert json.loads((folder / "search.json").read_text())["n_policies"] == 48
     pair = json.loads((folder / names.CONTROLS / "summary.json").read_text())["pairs"]["cliff"]
     shares = {entry["training_slug"]: entry["settings"]["right_share"] for entry in manifest(folder)["policies"]}
