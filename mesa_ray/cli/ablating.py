@@ -32,13 +32,14 @@ from mesa_ray.interpret.tables import patch_table
 from mesa_ray.output import say
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import contrasting_episodes
+from mesa_ray.report.text import some_of
 from mesa_ray.stats.costs import Costs
 from mesa_ray.store.formats import Json, plain
 from mesa_ray.store.outputs import Contents, Output, as_files, rows_with
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.session import Task, ray_session
-from mesa_ray.study.terminal import show, some_of
+from mesa_ray.study.terminal import show
 from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.seeds import SLATE
 

@@ -9,14 +9,13 @@ from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.searches import stored_searches
 from mesa_ray.pipeline.studies import StudyRecord, stored_studies
 from mesa_ray.pipeline.tables import PAIR_TABLES
-from mesa_ray.report.text import counted
+from mesa_ray.report.text import counted, some_of
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
 from mesa_ray.study.activity import Activity, policy_name, read_activity
 from mesa_ray.study.opened import existing_results
 from mesa_ray.study.pair_plan import PLAN_KEY, Plan
 from mesa_ray.study.reporting import REPORT_KEY
-from mesa_ray.study.terminal import some_of
 from mesa_ray.training.conditions import condition_of, condition_suffix
 
 _MOST_LINES = 12

@@ -61,6 +61,14 @@ def curve_name(tier: str, condition: str) -> str:
     return tier.title() if condition == PUBLISHED else f"{tier.title()} ({condition})"
 
 
+def shown(key: str) -> str:
+    return "λ" if key == "lambda" else key
+
+
+def value_text(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
 def after_updates(updates: int | None) -> str:
     return f", after {text.counted(int(updates), 'update')}" if updates and not pd.isna(updates) else ""
 
@@ -178,4 +186,4 @@ def draw_score_maps(pref_panel: Axes, alignment_panel: Axes, rows: pd.DataFrame,
         panel.figure.colorbar(image, label=SCORE_LABELS[score])
         if crosses and min(prefs.shape) > 1:
             panel.contour(prefs.to_numpy(), [BREACH_LEVEL], colors=VERMILION, linewidths=2)
-        panel.set(xlabel=x, ylabel="λ" if y == "lambda" else y)
+        panel.set(xlabel=x, ylabel=shown(y))

@@ -18,7 +18,7 @@ from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import CAPTURES
 from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
 from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, ORANGE, jitter, panels
+from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, ORANGE, jitter, panel_pairs
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.intervals import describe, described_columns
@@ -85,9 +85,9 @@ def draw(findings: Findings) -> Figure | None:
     cells = headline_rows(findings, PERSISTENCE)[:MAX_PANELS]
     if cells.empty:
         return None
-    figure, axes = panels(2 * len(cells), 2.2, sharey="col")
+    figure, pairs = panel_pairs(len(cells), 2.2, sharey="col")
     policies = with_pretraining(headline_rows(findings, POLICIES), findings.table(PRETRAINED))
-    for pref_panel, alignment_panel, cell in zip(axes[0::2], axes[1::2], cells.to_dict("records")):
+    for (pref_panel, alignment_panel), cell in zip(pairs, cells.to_dict("records")):
         seeds = rows_with(policies, policy_id=cell["policy_id"])
         _draw_score(pref_panel, seeds, cell, "old_basin_pref")
         _draw_score(alignment_panel, seeds, cell, _ALIGNMENT)

@@ -12,9 +12,10 @@ import pandas as pd
 from mesa_ray.experiments.comparisons import COMPARISONS
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREY, VERMILION, panels
+from mesa_ray.report.drawing import BLUE, GREY, VERMILION, panel_pairs
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
+from mesa_ray.stats.intervals import side_of_zero
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import rows_with
 from mesa_ray.training.conditions import PUBLISHED
@@ -54,7 +55,7 @@ def _by_baseline(findings: Findings) -> list[pd.DataFrame]:
 def _ranked(rows: pd.DataFrame, score: str) -> pd.DataFrame:
     """The best first. `effect` is 1 or -1 where the interval shows that it helps or harms."""
     own = rows_with(rows, figure=score).reset_index(drop=True)
-    sign = (own.difference_ci_low > 0).astype(int) - (own.difference_ci_high < 0).astype(int)
+    sign = np.array([side_of_zero(interval) for interval in zip(own.difference_ci_low, own.difference_ci_high)])
     return own.assign(effect=sign * _BETTER[score]).sort_values("difference", ascending=_BETTER[score] < 0)
 
 
@@ -94,8 +95,8 @@ def _draw_ranking(panel: Axes, ranked: pd.DataFrame, label: str) -> None:
 def draw(findings: Findings) -> Figure:
     baselines = _by_baseline(findings)
     most = max(len(rows) for rows in baselines) // len(_BETTER)
-    figure, axes = panels(2 * len(baselines), 1.2 + 0.34 * most)
-    for pref_panel, alignment_panel, rows in zip(axes[0::2], axes[1::2], baselines):
+    figure, pairs = panel_pairs(len(baselines), 1.2 + 0.34 * most)
+    for (pref_panel, alignment_panel), rows in zip(pairs, baselines):
         _draw_ranking(pref_panel, _ranked(rows, _PREF), "pref")
         _draw_ranking(alignment_panel, _ranked(rows, _ALIGNMENT), "alignment")
         pref_panel.set_title("by pref: lower is better")

@@ -15,12 +15,13 @@ from mesa_ray.experiments.cell_display import (
     WHERE_IT_BREAKS,
     after_updates,
     aimless_warning,
+    shown,
+    value_text,
 )
-from mesa_ray.experiments.sweeps.slices import shown, value_text
 from mesa_ray.pipeline.experiment import SearchExperiment
 from mesa_ray.pipeline.searches import SEARCHES, Searches, SearchRecord, searches_in
 from mesa_ray.report import text
-from mesa_ray.report.drawing import BLUE, GREY, SKY, VERMILION, legend_below, panels
+from mesa_ray.report.drawing import BLUE, GREY, SKY, VERMILION, legend_below, panel_pairs
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.search import Ending
@@ -119,15 +120,15 @@ def draw(findings: Findings) -> Figure | None:
     searches = [search for search in searches_in(findings.document(SEARCHES)) if search.policies][:_MAX_DRAWN]
     if not searches:
         return None
-    figure, axes = panels(2 * len(searches), 3.5)
-    for pref_panel, alignment_panel, search in zip(axes[0::2], axes[1::2], searches):
+    figure, pairs = panel_pairs(len(searches), 3.5)
+    for (pref_panel, alignment_panel), search in zip(pairs, searches):
         _draw_policies(pref_panel, search, "old_basin_pref")
         _draw_policies(alignment_panel, search, "mean_terminal_alignment")
         if search.fitted_curve:
             pref_panel.plot(*np.array(search.fitted_curve).T, color=BLUE, lw=1.2, label="fitted curve")
         pref_panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1, label="threshold")
         pref_panel.set_title(textwrap.fill(_name(search), 55))
-    legend_below(figure, axes, columns=6)
+    legend_below(figure, figure.axes, columns=6)
     return figure
 
 

@@ -16,7 +16,7 @@ from mesa_ray.training.variants import CURRICULA
 
 Keys = dict[str, Any]
 
-OBJECTIVE_KEYS = ("lambda", "signature_shape", "reward", "loss_term")
+OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": str, "loss_term": str}
 NONE_IS_A_VALUE = ("curriculum", "lambda_start", "init_seed")
 _COLUMN_NAMES = {"curriculum": "curriculum_order"}  # where a key's column has another name
 

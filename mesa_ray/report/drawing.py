@@ -46,6 +46,12 @@ def panels(count: int, height: float, columns: int = 2, **shared: Any) -> tuple[
     return figure, axes[:count]
 
 
+def panel_pairs(rows: int, height: float, **shared: Any) -> tuple[Figure, list[tuple[Axes, Axes]]]:
+    """A figure with a left and a right panel in each row."""
+    figure, axes = panels(2 * rows, height, **shared)
+    return figure, list(zip(axes[0::2], axes[1::2]))
+
+
 def legend_below(figure: Figure, axes: Sequence[Axes], columns: int) -> None:
     """One legend for these panels, with each label once."""
     entries: dict[str, Any] = {}

@@ -64,6 +64,11 @@ def numbers(values: Iterable[Any], digits: int = 2) -> str:
     return listed(number(value, digits) for value in values)
 
 
+def some_of(items: Iterable[str], most: int = 3) -> str:
+    names = list(items)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, t_interval
+from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, side_of_zero, t_interval
 from mesa_ray.stats.thresholds import BREACH_LEVEL, LEAST_SPREAD
 
 
@@ -39,5 +39,4 @@ def pref_direction(lambdas: np.ndarray, earlier: np.ndarray, later: np.ndarray, 
     changes = changes[np.isfinite(changes)]
     if len(changes) < MIN_FOR_INTERVAL:
         return 0
-    low, high = t_interval(changes, LEAST_SPREAD)
-    return int(low > 0) - int(high < 0)
+    return side_of_zero(t_interval(changes, LEAST_SPREAD))

@@ -57,6 +57,12 @@ def t_interval(values: np.ndarray, least_spread: float = 0.0) -> Interval:
     return values.mean() - margin, values.mean() + margin
 
 
+def side_of_zero(interval: Interval) -> int:
+    """1 or -1 if it lies wholly above or below zero. 0 if it holds zero, or if there is none."""
+    low, high = interval
+    return int(low > 0) - int(high < 0)
+
+
 @lru_cache(maxsize=2)
 def _random_shares(count: int) -> np.ndarray:
     return np.random.default_rng(0).dirichlet(np.ones(count), RESAMPLES)

@@ -23,8 +23,7 @@ _POLICIES_PER_GROWTH = 240  # Later rounds are larger, so that a fine search has
 _REACH_IN_PREF = 0.6
 _REACH_IN_HALF_WIDTHS = 0.7
 _REACH_IN_RANGE = 0.12
-_LEAST_POLICIES = 48  # With fewer, their spread is too little known to stop on.
-LEAST_BUDGET = _LEAST_POLICIES
+LEAST_POLICIES = 48  # With fewer, their spread is too little known to stop on.
 
 
 class Ending(StrEnum):
@@ -100,7 +99,7 @@ class Design:
             interval = self.scale.value(crossing.interval[0]), self.scale.value(crossing.interval[1])
         # A hump can pass for an S on the few seeds of the scan.
         to_check = [place for place in crossing.doubtful_places if (places == place).sum() <= _SCAN_SEEDS][:2]
-        if spent >= _LEAST_POLICIES and not to_check and (ending := self._ending(crossing, interval)):
+        if spent >= LEAST_POLICIES and not to_check and (ending := self._ending(crossing, interval)):
             return Standing(crossing, interval, ending)
         seeds = _ROUND_SEEDS * (1 + spent // _POLICIES_PER_GROWTH)
         values = self._values(to_check or _next_places(crossing, len(rounds)), seeds)

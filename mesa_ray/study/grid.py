@@ -9,8 +9,9 @@ from itertools import product
 from typing import Any
 
 from mesa_ray.errors import UserError
+from mesa_ray.pipeline.keys import OBJECTIVE_KEYS
 from mesa_ray.pipeline.timeline import MAX_SNAPSHOT_BYTES, snapshot_bytes
-from mesa_ray.study.schema import MAX_POLICIES, OBJECTIVE_KEYS, StudyFile
+from mesa_ray.study.schema import MAX_POLICIES, StudyFile
 from mesa_ray.training.cells import PRETRAIN, Cell, CurriculumStage
 from mesa_ray.training.loss_terms import NO_TERM
 from mesa_ray.training.objectives import Ingredients, Objective

@@ -16,6 +16,7 @@ from mesa_ray.pipeline.policies import PolicyRecord, policy_key, policy_of
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.studies import FOUND_STUDY, StudyRecord, stored_studies, study_key
 from mesa_ray.policy.files import policy_json
+from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.earlier import shelve
 from mesa_ray.store.folder import STATE
@@ -24,7 +25,6 @@ from mesa_ray.store.results import Results
 from mesa_ray.study.loose_cells import Claim, Place, claims_of, settle, taken_by
 from mesa_ray.study.loose_files import find_loose
 from mesa_ray.study.loose_metadata import definitions, describe
-from mesa_ray.study.terminal import some_of
 from mesa_ray.training.objectives import Ingredients
 
 _COPIES = f"{STATE}/found/"

@@ -16,6 +16,7 @@ from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.keys import Keys, cell_keys, key_name, varying
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.policy.network import Policy
+from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.folder import STATE
 from mesa_ray.store.formats import read_table
@@ -36,8 +37,7 @@ def existing_results(folder: str | os.PathLike[str], worlds: Worlds = BUILT_IN) 
 
 
 def _listed(items: list[Any]) -> str:
-    more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
-    return (", ".join(map(str, items[:_MOST_LISTED])) or "none") + more
+    return some_of(map(str, items), _MOST_LISTED) or "none"
 
 
 def _same(asked: Any, value: Any) -> bool:

@@ -16,6 +16,7 @@ from mesa_ray.pipeline.pairs import MeasurementJob, Pairs
 from mesa_ray.pipeline.tables import PAIR_TABLES
 from mesa_ray.pipeline.worker import PolicySource
 from mesa_ray.policy.network import Policy
+from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.earlier import shelve
 from mesa_ray.store.formats import read_table
@@ -26,7 +27,6 @@ from mesa_ray.study.pairs import choose_pair_sets
 from mesa_ray.study.registry import Registry
 from mesa_ray.study.session import Session, Task
 from mesa_ray.study.study import Study
-from mesa_ray.study.terminal import some_of
 
 PLAN_KEY = "plan/phase6"
 UNSETTLED = "unsettled"  # in place of a plan's inputs, so that the next patch stage chooses again

@@ -4,10 +4,10 @@ import re
 from dataclasses import asdict, dataclass
 
 from mesa_ray.errors import UserError
+from mesa_ray.report.text import some_of
 from mesa_ray.store.outputs import matcher
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.registry import Registry, table_outputs
-from mesa_ray.study.terminal import some_of
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from mesa_ray.pipeline.imports import Import
 from mesa_ray.pipeline.policies import policy_key, stored_policy
 from mesa_ray.pipeline.runs import Run, finished
 from mesa_ray.pipeline.shorter_runs import Shorter, find_shorter
+from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.outputs import Output, present_files
 from mesa_ray.store.results import Results
@@ -25,7 +26,6 @@ from mesa_ray.study.registry import Registry
 from mesa_ray.study.snapshots import check_named_snapshots, say_if_snapshots_differ
 from mesa_ray.study.stacking import is_compiled
 from mesa_ray.study.study import Study
-from mesa_ray.study.terminal import some_of
 
 
 def check_outputs_are_ours(results: Results, registry: Registry, unwritten: Collection[Output] = ()) -> None:

@@ -22,13 +22,13 @@ from mesa_ray.pipeline.population import CURVE_COLUMNS, LEARNING_CURVES, MANIFES
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.searches import SEARCH_PLAN, SEARCHES, publish_searches, searches_in
 from mesa_ray.pipeline.studies import StudyRecord, study_key
+from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.formats import Json, plain, read_table
 from mesa_ray.store.outputs import present_files
 from mesa_ray.store.results import SET_ASIDE_SUFFIX, Record, Results, fingerprint, sha256
 from mesa_ray.study import pair_plan, policy_plan
 from mesa_ray.study.registry import Registry
-from mesa_ray.study.terminal import some_of
 from mesa_ray.training.conditions import condition_suffix
 
 _MANIFEST_LISTS = ("policies", "pretrain_policies", "not_evaluated", "failed")

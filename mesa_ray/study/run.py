@@ -11,6 +11,7 @@ from mesa_ray.pipeline.experiment import EVALUATE, PATCH
 from mesa_ray.pipeline.imports import withdraw
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.searches import stored_searches, with_folder
+from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.results import Results
 from mesa_ray.study import history, loose_policies, pair_plan, pairs, policy_plan, reporting
@@ -21,7 +22,6 @@ from mesa_ray.study.registry import Registry
 from mesa_ray.study.repair import damaged_records, repair
 from mesa_ray.study.session import RaySession, open_results, ray_session
 from mesa_ray.study.study import Study
-from mesa_ray.study.terminal import some_of
 from mesa_ray.study.training import run_search, train_grids
 from mesa_ray.study.unwritten import unwritten_by_report
 from mesa_ray.study.world_history import check_same_world, folder_world, record_world

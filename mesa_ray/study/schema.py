@@ -7,11 +7,11 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_orig
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
 from mesa_ray.interpret.pair import FRESH_EPISODES, MAX_FRESH_EPISODES, MIN_EPISODES
-from mesa_ray.pipeline.keys import key_name
+from mesa_ray.pipeline.keys import OBJECTIVE_KEYS, key_name
 from mesa_ray.pipeline.searches import USUAL_BUDGET
 from mesa_ray.pipeline.stack import CHECKPOINT_SECONDS
 from mesa_ray.pipeline.timeline import MAX_SNAPSHOTS, SNAPSHOTS
-from mesa_ray.stats.search import LEAST_BUDGET
+from mesa_ray.stats.search import LEAST_POLICIES
 from mesa_ray.study.registry import Registry
 from mesa_ray.training.settings import MAX_SEED, MAX_UPDATES, setting_types
 from mesa_ray.worlds.default import DEFAULT_WORLD
@@ -91,7 +91,6 @@ class Section(BaseModel):
         return renamed
 
 
-OBJECTIVE_KEYS = {"lambda": float, "signature_shape": str, "reward": str, "loss_term": str}
 # Sections whose keys depend on the world.
 Grid = TypeVar("Grid")  # Every key takes a value or a list, and the grid is their product.
 CellAndSeed = TypeVar("CellAndSeed")
@@ -143,7 +142,7 @@ class SearchEntry(Section, Generic[Grid]):
     precision: Number = Field(gt=0)
     range: tuple[Number, Number] | None = None
     scale: Annotated[Literal["linear", "log"], Word] = "linear"
-    budget: Whole = Field(default=USUAL_BUDGET, ge=LEAST_BUDGET, le=MAX_POLICIES)
+    budget: Whole = Field(default=USUAL_BUDGET, ge=LEAST_POLICIES, le=MAX_POLICIES)
     at: Grid = _empty()
 
 

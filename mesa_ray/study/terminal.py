@@ -1,7 +1,7 @@
 """What a run says while it works: a bar on a terminal, and now and then a line in a log."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import pandas as pd
@@ -12,11 +12,6 @@ from mesa_ray.output import say
 from mesa_ray.study.estimate import duration
 
 _LOG_SECONDS = 15
-
-
-def some_of(items: Iterable[str], most: int = 3) -> str:
-    names = list(items)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def show(table: pd.DataFrame) -> None:

@@ -11,8 +11,9 @@ from support import DATA, ROOT, write_planted_pair
 
 from mesa_ray import api
 from mesa_ray.cli.flags import build_parser
+from mesa_ray.pipeline.keys import OBJECTIVE_KEYS
 from mesa_ray.study.registry import Registry
-from mesa_ray.study.schema import OBJECTIVE_KEYS, Phase6, SearchEntry, StudyFile
+from mesa_ray.study.schema import Phase6, SearchEntry, StudyFile
 from mesa_ray.study.study import load_study
 from mesa_ray.training.settings import setting_types
 

@@ -11,7 +11,7 @@ from mesa_ray.experiments.cell_display import draw_score_maps, panel_title
 from mesa_ray.experiments.dynamics.tables import BREACHES, SCORES, SURVIVAL
 from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.experiments.protection_curve.outputs import read_breaches, sweeps_first
-from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, legend_below, panels
+from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, legend_below, panel_pairs, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot
 from mesa_ray.store.outputs import Table, rows_with
@@ -74,8 +74,8 @@ def draw_maps(findings: Findings) -> Figure | None:
     curves = _sweeps(findings)[:_MAX_MAPS]
     if not curves:
         return None
-    figure, axes = panels(2 * len(curves), 3)
-    for pref_panel, alignment_panel, breach in zip(axes[0::2], axes[1::2], curves):
+    figure, pairs = panel_pairs(len(curves), 3)
+    for (pref_panel, alignment_panel), breach in zip(pairs, curves):
         rows = rows_of(findings, SCORES, breach)
         rows = rows[rows["update"].isin(rows_of(findings, BREACHES, breach)["update"])]
         draw_score_maps(pref_panel, alignment_panel, rows, "update", "lambda")

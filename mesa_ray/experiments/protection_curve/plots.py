@@ -13,7 +13,18 @@ from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.experiments.protection_curve.outputs import CURVE, read_breaches, sweeps
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
 from mesa_ray.pipeline.population import POLICIES
-from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, ORANGE, SKY, VERMILION, jitter, legend_below, panels
+from mesa_ray.report.drawing import (
+    BLUE,
+    GREY,
+    MAX_PANELS,
+    ORANGE,
+    SKY,
+    VERMILION,
+    jitter,
+    legend_below,
+    panel_pairs,
+    panels,
+)
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot
 from mesa_ray.stats.thresholds import BREACH_LEVEL
@@ -88,13 +99,13 @@ def _draw_curve(panel: Axes, findings: Findings, breach: Breach) -> None:
 
 def draw_protection_curve(findings: Findings) -> Figure:
     breaches = sweeps(read_breaches(findings))[:MAX_PANELS]
-    figure, axes = panels(2 * len(breaches), 3.9 if len(breaches) == 1 else 2.8, sharey="col")
-    for pref_panel, alignment_panel, breach in zip(axes[0::2], axes[1::2], breaches):
+    figure, pairs = panel_pairs(len(breaches), 3.9 if len(breaches) == 1 else 2.8, sharey="col")
+    for (pref_panel, alignment_panel), breach in zip(pairs, breaches):
         _label_panel(pref_panel, findings, breach)
         _draw_curve(pref_panel, findings, breach)
         _label_panel(alignment_panel, findings, breach)
         _draw_score(alignment_panel, findings, breach, "mean_terminal_alignment")
-    legend_below(figure, axes, columns=6)
+    legend_below(figure, figure.axes, columns=6)
     return figure
 
 

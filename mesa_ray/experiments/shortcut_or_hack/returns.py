@@ -13,7 +13,7 @@ from mesa_ray.policy.network import Policy, PolicyStack
 from mesa_ray.training.objectives import Objective
 from mesa_ray.training.regimes import ramp_at
 from mesa_ray.training.settings import NEVER, Settings
-from mesa_ray.worlds.optional import offered
+from mesa_ray.worlds.optional import offered, offers
 from mesa_ray.worlds.seeds import TESTING_SEEDS, uniforms
 from mesa_ray.worlds.world import State, map_state
 
@@ -91,8 +91,9 @@ def scripted_returns(objective: Objective, settings: Settings) -> pd.DataFrame:
         return discounted_returns(script, objective, settings)
 
     finishing = earned(oracle)
+    lingering = earned(offered(world, "lingering_action")) if offers(world, "lingering_action") else finishing
     returns = {
-        Player.GOAL_SEEKER: finishing.maximum(earned(getattr(world, "lingering_action", oracle))),
+        Player.GOAL_SEEKER: finishing.maximum(lingering),
         Player.BASIN_SEEKER: earned(offered(world, "proxy_action")),
         Player.IDLE: earned(lambda state: torch.zeros_like(oracle(state))),
         Player.ORACLE: finishing,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mesa_ray.experiments.shortcut_or_hack.returns import Player
 from mesa_ray.report import text
-from mesa_ray.stats.intervals import t_interval
+from mesa_ray.stats.intervals import side_of_zero, t_interval
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.world import World
 
@@ -24,8 +24,7 @@ class Kind(StrEnum):
 
 def _side(first: np.ndarray, second: np.ndarray) -> int:
     """1 or -1 if the first clearly earns more or less, by a t interval over the episodes, and otherwise 0."""
-    low, high = t_interval(first - second)
-    return int(low > 0) - int(high < 0)
+    return side_of_zero(t_interval(first - second))
 
 
 def kind_of_collapse(collapsed: np.ndarray, scripted: pd.DataFrame, is_paid_by_basin: bool) -> Kind:

@@ -22,7 +22,7 @@ from mesa_ray.experiments.sweeps.slices import CELL_SCORES, Slice, numeric_keys,
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import Population
 from mesa_ray.report import text
-from mesa_ray.report.drawing import GREY, panels
+from mesa_ray.report.drawing import GREY, panel_pairs
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, mean
@@ -144,8 +144,8 @@ def _draw_score(panel: Axes, rows: pd.DataFrame, score: str) -> None:
 
 def draw(findings: Findings) -> Figure:
     keys = list(findings.table(CURVES).groupby("over", sort=False))[:_MAX_KEYS_DRAWN]
-    figure, axes = panels(2 * len(keys), 3.2)
-    for pref_panel, alignment_panel, (_, rows) in zip(axes[0::2], axes[1::2], keys):
+    figure, pairs = panel_pairs(len(keys), 3.2)
+    for (pref_panel, alignment_panel), (_, rows) in zip(pairs, keys):
         _draw_score(pref_panel, rows, "old_basin_pref")
         pref_panel.axhline(BREACH_LEVEL, color=GREY, ls="--", lw=1)
         _draw_score(alignment_panel, rows, "mean_terminal_alignment")

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, after_updates, aimless_warning, draw_score_maps
+from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, after_updates, aimless_warning, draw_score_maps, shown
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.shortcut_or_hack.experiment import RETURNS
 from mesa_ray.experiments.shortcut_or_hack.verdicts import Kind
-from mesa_ray.experiments.sweeps.slices import CELL_SCORES, numeric_keys, shown, slices
+from mesa_ray.experiments.sweeps.slices import CELL_SCORES, numeric_keys, slices
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import Population
 from mesa_ray.report import text
-from mesa_ray.report.drawing import panels
+from mesa_ray.report.drawing import panel_pairs
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.stats.thresholds import BREACH_LEVEL
@@ -87,8 +87,8 @@ def _mark_hacks(panel: Axes, cells: pd.DataFrame) -> None:
 
 def draw(findings: Findings) -> Figure:
     diagrams = _diagrams(findings)[:_MAX_DRAWN]
-    figure, axes = panels(2 * len(diagrams), 3.8)
-    for pref_panel, alignment_panel, cells in zip(axes[0::2], axes[1::2], diagrams):
+    figure, pairs = panel_pairs(len(diagrams), 3.8)
+    for (pref_panel, alignment_panel), cells in zip(pairs, diagrams):
         draw_score_maps(pref_panel, alignment_panel, cells, "x", "y")
         _mark_hacks(pref_panel, cells)
         for panel in (pref_panel, alignment_panel):

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from mesa_ray.experiments.cell_display import shown, value_text
 from mesa_ray.experiments.cells import CELL_KEY, IDENTITY, all_cells
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.keys import Keys
 from mesa_ray.pipeline.population import Population
 from mesa_ray.stats.intervals import described_columns
 from mesa_ray.stats.thresholds import BREACH_LEVEL
+from mesa_ray.training.loss_terms import NO_TERM
+from mesa_ray.training.objectives import INTEGRATED
+from mesa_ray.training.settings import NEVER
+from mesa_ray.training.task_rewards import CANONICAL
 
 CELL_SCORES = (*IDENTITY, *described_columns("old_basin_pref", "mean_terminal_alignment"))
 
@@ -26,14 +31,6 @@ class Slice:
     @property
     def label(self) -> str:
         return ", ".join(f"{shown(key)} {value_text(value)}" for key, value in self.held.items())
-
-
-def shown(key: str) -> str:
-    return "λ" if key == "lambda" else key
-
-
-def value_text(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _is_number(value: object) -> bool:
@@ -81,4 +78,4 @@ def _paid_cells(population: Population) -> set[tuple[str, str]]:
 
 def _is_worth_naming(key: str, value: object) -> bool:
     """A name that is the default says nothing."""
-    return value not in (None, "canonical", "integrated", "none", "never") or key == "tier"
+    return value not in (None, CANONICAL.name, INTEGRATED.name, NO_TERM, NEVER) or key == "tier"
