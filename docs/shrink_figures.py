@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from mesa_ray.report.build import with_palette
+from mesa_ray.report.figures import with_palette
 
 if __name__ == "__main__":
     for path in Path(sys.argv[1]).glob("*.png"):

@@ -1,8 +1,11 @@
-"""Changing environment variables for a while."""
+"""A process's settings, and changing its environment variables for a while."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+
+# For a process that is ours. At Python's own 700, collecting garbage takes a quarter of the time that imports take.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _apply(settings: Mapping[str, str | None]) -> None:

@@ -1,5 +1,7 @@
 """The `mesa-ray` command: arguments in, a short summary out."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -12,7 +14,7 @@ from importlib import import_module
 from types import FrameType
 
 from mesa_ray.cli.flags import build_parser
-from mesa_ray.environment import arithmetic_settings, environment
+from mesa_ray.environment import OBJECTS_BETWEEN_COLLECTIONS, arithmetic_settings, environment
 from mesa_ray.errors import OutputClosed, UserError
 
 _BY_SIGNAL = 128  # A shell reports the end by a signal as this plus its number.
@@ -56,6 +58,9 @@ def _run(argv: Sequence[str] | None) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # Otherwise the process is a caller's.
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # It spares the last collection, of memory that is about to be given back.
     sys.stdout = sys.stdout or io.StringIO()  # A launcher may have closed it.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A piped Windows console would otherwise fail on λ.

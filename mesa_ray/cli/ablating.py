@@ -1,4 +1,4 @@
-"""`zero-ablation` and `axis-t-per-pc-zero-ablation`, on Ray actors. Both run the no-patch control too."""
+"""`zero-ablation` and `axis-t-per-pc-zero-ablation`. Both run the no-patch control too."""
 
 from argparse import Namespace
 from dataclasses import asdict, dataclass, replace
@@ -20,6 +20,7 @@ from mesa_ray.experiments.neuron_ablation.jobs import (
     ablation_jobs,
     read_ablation,
     subspace_of,
+    with_core_seconds,
 )
 from mesa_ray.experiments.neuron_ablation.rankings import EXCESS_COSTS, RANKINGS, Ablations
 from mesa_ray.experiments.patch_success import WORKING_PATCH
@@ -38,7 +39,8 @@ from mesa_ray.store.formats import Json, plain
 from mesa_ray.store.outputs import Contents, Output, as_files, rows_with
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.hardware import Hardware
-from mesa_ray.study.session import Task, ray_session
+from mesa_ray.study.session import ray_session
+from mesa_ray.study.tasks import Task
 from mesa_ray.study.terminal import show
 from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.seeds import SLATE
@@ -107,7 +109,7 @@ def _ablate(flags: Namespace, subspaces: list[str]) -> None:
     departures = {} if mode == Mode.REPLAY else {"mode": mode}  # from the published protocol, whose files name none
     basis_name, basis = given.basis(flags)
     experiments = plugins.pair_experiments(flags)
-    with ray_session(results, hardware) as session:
+    with ray_session(results, hardware, is_command=True) as session:
         asked = given.about() | {"layer": basis.layer, "basis": {"sha256": basis.digest()}, "seeds": episodes}
         asked |= departures
         for command, summary in _SUMMARIES.items():
@@ -122,7 +124,8 @@ def _ablate(flags: Namespace, subspaces: list[str]) -> None:
             name: ablation_jobs(source, subspace_of(basis, name), episodes, scope.directions, mode=mode)
             for name in (*scope.subspaces, NO_PATCH)
         }
-        session.complete([Task(job, NeuronAblation.activity) for own in jobs.values() for job in own], may_use_gpu=True)
+        timed = [with_core_seconds(job, given.pair.protected) for own in jobs.values() for job in own]
+        session.complete([Task(job, NeuronAblation.activity) for job in timed], may_use_gpu=True)
         plugins.run_pair_experiments(session, experiments, pair_set)
         session.stop_ray()
 

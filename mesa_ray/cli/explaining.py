@@ -33,7 +33,8 @@ from mesa_ray.store.outputs import Document, Output, as_files, present_files
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.pair_plan import complete_pair_sets
-from mesa_ray.study.session import Task, ray_session
+from mesa_ray.study.session import ray_session
+from mesa_ray.study.tasks import Task
 from mesa_ray.worlds.seeds import SLATE
 
 _COMMAND = "explain"
@@ -72,11 +73,12 @@ def _publish_page(
     results: Results, experiments: Sequence[Experiment], findings: Findings, answers: dict[str, list[str]] | None = None
 ) -> None:
     from mesa_ray.report.build import build_report
+    from mesa_ray.report.figures import draw_anew, orders_of
 
     contributions = [replace(experiment.contribution(findings), part=_PART) for experiment in experiments]
     if answers:
         contributions[0] = replace(contributions[0], answers=answers)
-    files, lines = build_report(contributions, findings)
+    files, lines = build_report(contributions, findings, draw_anew(orders_of(contributions, findings)).values())
     results.publish(f"command/{_COMMAND}-page", fingerprint(findings.title), files)
     for line in lines:
         say(line)

@@ -29,7 +29,8 @@ from mesa_ray.stats.gaps import closed_by_group
 from mesa_ray.store.formats import Json
 from mesa_ray.store.outputs import Document, Table, as_files
 from mesa_ray.store.results import fingerprint
-from mesa_ray.study.session import Task, in_process_session
+from mesa_ray.study.session import in_process_session
+from mesa_ray.study.tasks import Task
 from mesa_ray.study.terminal import show
 
 OWN = "own"

@@ -1,7 +1,7 @@
 """A pool of actors that each keep their loaded pairs between jobs. A job whose actor dies goes to another."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -10,6 +10,7 @@ from mesa_ray.distributed.resources import Cluster, worker_request
 from mesa_ray.errors import UserError
 from mesa_ray.numerics import standard_modes
 from mesa_ray.pipeline.gpu_check import ready_for_patching
+from mesa_ray.pipeline.job_queue import JobQueue
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.machine import resolve_device
 from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
@@ -39,49 +40,68 @@ class ActorPool:
 
     def __init__(self, cluster: Cluster, results: Results, token: str, on_gpu: bool) -> None:
         self.on_gpu = on_gpu
+        self.queue = JobQueue()
         self._cluster = cluster
         self._request = worker_request(GPU_SHARE if on_gpu else 0)
         self._arguments = results, token, "cuda" if on_gpu else "cpu"
         self._idle: list[Any] = []
-        self._busy: dict[ray.ObjectRef, tuple[Any, int | None]] = {}  # the job's number, or None while it starts
+        self._busy: dict[ray.ObjectRef, tuple[Any, Job | None]] = {}  # None while the actor starts
+        self._deaths = Counter[int]()  # by the `id` of the job
 
-    def run(self, jobs: Sequence[Job], on_done: Callable[[], None] = lambda: None) -> None:
-        waiting = deque(range(len(jobs)))
-        left = len(jobs)
-        deaths = Counter[int | None]()
-        while left:
+    def finish(self, on_done: Callable[[], None] = lambda: None) -> None:
+        """Runs every job of the queue."""
+        while self.queue.left:
             self._cluster.check(self._request)
-            self._start_actors(left)
-            # An actor gets work only once it is up, so one that cannot be placed yet holds nothing back.
-            while waiting and self._idle:
-                actor = self._idle.pop()
-                next_job = waiting.popleft()
-                call = actor.run.options(name=jobs[next_job].name).remote(jobs[next_job])
-                self._busy[call] = actor, next_job
-            for reply in ray.wait(list(self._busy), timeout=1)[0]:
-                actor, number = self._busy.pop(reply)
-                if self._survived(reply):
-                    self._idle.append(actor)
-                    if number is not None:
-                        left -= 1
-                        on_done()
-                    continue
-                ray.kill(actor)
-                deaths[number] += 1
-                if deaths[number] >= (MAX_ACTORS if number is None else MAX_ATTEMPTS):
-                    raise UserError("workers keep dying, perhaps for lack of memory; try fewer with --cpus")
-                if number is not None:
-                    waiting.appendleft(number)
+            # Actors that cannot be placed are also the demand that an autoscaler acts on.
+            at_once = len(self.queue.ready) + sum(job is not None for _, job in self._busy.values())
+            demand = -(-at_once // JOBS_WORTH_A_NEW_WORKER) if self._cluster.can_grow else 1
+            self._start_actors(min(max(self._cluster.slots(self._request), demand), self.queue.left))
+            for _ in self._advance(timeout=1):
+                on_done()
         if self._cluster.can_grow:
             self._withdraw_demand()
 
-    def _start_actors(self, jobs_left: int) -> None:
-        """Those that cannot be placed are also the demand that an autoscaler acts on."""
-        demand = -(-jobs_left // JOBS_WORTH_A_NEW_WORKER) if self._cluster.can_grow else 1
-        wanted = min(max(self._cluster.slots(self._request), demand), jobs_left, MAX_ACTORS)
-        for _ in range(wanted - len(self._idle) - len(self._busy)):
+    def use_spare_cores(self, count: int) -> list[Job]:
+        """Moves the queue on with up to so many actors, and does not wait. Gives the jobs that have ended."""
+        # On a cluster, an actor without a job could keep a node from a trial, or from being stopped.
+        wanted = min(count, self.queue.left if self._cluster.can_grow else max(self.queue.left, 1))
+        while self._idle and len(self._idle) + len(self._busy) > wanted:
+            ray.kill(self._idle.pop())
+        self._start_actors(wanted)
+        return self._advance(timeout=0)
+
+    def _start_actors(self, wanted: int) -> None:
+        for _ in range(min(wanted, MAX_ACTORS) - len(self._idle) - len(self._busy)):
             actor = PairActor.options(num_cpus=1, num_gpus=self._request.get("GPU", 0)).remote()  # type: ignore[attr-defined]
             self._busy[actor.prepare.remote(*self._arguments)] = actor, None
+
+    def _advance(self, timeout: float) -> list[Job]:
+        # An actor gets work only once it is up, so one that cannot be placed yet holds nothing back.
+        while self.queue.ready and self._idle:
+            actor = self._idle.pop()
+            next_job = self.queue.ready.popleft()
+            self._busy[actor.run.options(name=next_job.name).remote(next_job)] = actor, next_job
+        ended = []
+        for reply in ray.wait(list(self._busy), timeout=timeout)[0]:
+            survived = self._survived(reply)
+            actor, job = self._busy.pop(reply)
+            if not survived:
+                self._replace(actor, job)
+                continue
+            self._idle.append(actor)
+            if job:
+                self._deaths.pop(id(job), None)
+                self.queue.finish(job)
+                ended.append(job)
+        return ended
+
+    def _replace(self, actor: Any, job: Job | None) -> None:
+        ray.kill(actor)
+        self._deaths[id(job)] += 1
+        if self._deaths[id(job)] >= (MAX_ATTEMPTS if job else MAX_ACTORS):
+            raise UserError("workers keep dying, perhaps for lack of memory; try fewer with --cpus")
+        if job:
+            self.queue.ready.appendleft(job)
 
     def _withdraw_demand(self) -> None:
         for actor, _ in self._busy.values():

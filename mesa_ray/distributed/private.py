@@ -1,16 +1,18 @@
 """Starting a Ray of our own, which stays on loopback and takes no notice of what is set for other clusters."""
 
+import gc
 import logging
 import os
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from mesa_ray.environment import arithmetic_settings, environment, hiding
+from mesa_ray.distributed.process_state import replaced
+from mesa_ray.environment import OBJECTS_BETWEEN_COLLECTIONS, arithmetic_settings, environment, hiding
 from mesa_ray.errors import UserError, first_line
 from mesa_ray.output import say
 
@@ -86,6 +88,19 @@ def _end_processes_since(earlier: list[psutil.Process]) -> None:
 
 
 @contextmanager
+def _only_needed_processes(dashboard: bool) -> Iterator[None]:
+    """While Ray starts. Each of the others costs half a second, and `ray.init` has no way to leave them out."""
+    from ray._private.node import Node
+
+    for_the_dashboard = ("start_api_server", "start_monitor", "start_log_monitor")
+    # A worker that is started in advance lacks our `runtime_env`, and so is never used.
+    with environment({"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}), ExitStack() as undo:
+        for name in () if dashboard else for_the_dashboard:
+            undo.enter_context(replaced(Node, name, lambda *_, **__: None))
+        yield
+
+
+@contextmanager
 def private_ray(cpus: int | None, gpus: int, dashboard: bool) -> Iterator[str | None]:
     """Gives how to reach the dashboard, if it was wanted and came up. The caller shuts Ray down."""
     import ray
@@ -97,17 +112,21 @@ def private_ray(cpus: int | None, gpus: int, dashboard: bool) -> Iterator[str | 
         token = settings["RAY_AUTH_TOKEN_PATH"] = _usable_token(settings)
         for attempt in range(1, _ATTEMPTS + 1):
             earlier = psutil.Process().children(recursive=True)
+            with_dashboard = dashboard and attempt == 1  # A second try spares itself the load.
             try:
-                with environment(settings):
+                with environment(settings), _only_needed_processes(with_dashboard):
                     context = ray.init(
                         address="local",
                         num_cpus=cpus or min(local_cores(), max(int(utils.get_num_cpus()), 1)),
                         num_gpus=gpus,
-                        # None starts it, and goes on without it if it fails. A second try spares itself the load.
-                        include_dashboard=None if dashboard and attempt == 1 else False,
+                        # None starts it, and goes on without it if it fails.
+                        include_dashboard=None if with_dashboard else False,
                         dashboard_host="127.0.0.1",
                         object_store_memory=2**28,  # Results go through the results folder, not through Ray.
-                        runtime_env={"env_vars": real_home},
+                        runtime_env={
+                            "env_vars": real_home,
+                            "worker_process_setup_hook": lambda: gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS),
+                        },
                         logging_level=logging.CRITICAL,
                         log_to_driver=False,
                     )

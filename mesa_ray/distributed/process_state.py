@@ -53,6 +53,16 @@ def callers_state_kept() -> Iterator[None]:
 
 
 @contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
 def hands_off() -> Iterator[None]:
     """While Ray starts, which would otherwise take SIGTERM for itself."""
     with environment(_HANDS_OFF), ExitStack() as undo:
@@ -64,6 +74,5 @@ def hands_off() -> Iterator[None]:
             (ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
         ]
         for module, name, value in replacements:
-            undo.callback(setattr, module, name, getattr(module, name))
-            setattr(module, name, value)
+            undo.enter_context(replaced(module, name, value))
         yield

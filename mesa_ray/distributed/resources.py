@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +14,10 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from mesa_ray.errors import UserError
+from mesa_ray.numerics import standard_modes
 from mesa_ray.output import say
 from mesa_ray.pipeline.machine import Gpu, probe_gpu
+from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 
 Request = Mapping[str, float]
 
@@ -26,6 +28,11 @@ _REMINDER_SECONDS = 60
 
 def worker_request(gpu_share: float) -> dict[str, float]:
     return {"CPU": 1.0} | ({"GPU": gpu_share} if gpu_share else {})
+
+
+def _as_a_job(function: Callable[[Any], Any], item: Any) -> Any:
+    with standard_modes(), plugin_faults_explained():
+        return function(item)
 
 
 def _patience() -> float:
@@ -63,17 +70,27 @@ class Cluster:
         return self.on_a_worker(lambda: probe_gpu(), on_gpu=True)
 
     def on_a_worker(self, function: Callable[..., Any], *arguments: Any, on_gpu: bool) -> Any:
+        (result,) = self.map(lambda given: function(*given), [arguments], on_gpu)
+        return result
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any], on_gpu: bool = False) -> list[Any]:
+        """Calls the function for each item, side by side."""
+        if not items:
+            return []
         request = worker_request(on_gpu)
         self.wait_for(request)
-        reply = ray.remote(num_cpus=1, num_gpus=int(on_gpu))(function).remote(*arguments)
+        task = ray.remote(num_cpus=1, num_gpus=int(on_gpu))(_as_a_job)
+        replies = [task.remote(function, item) for item in items]
+        waiting = replies
         try:
-            while not ray.wait([reply], timeout=1)[0]:
+            while waiting := ray.wait(waiting, num_returns=len(waiting), timeout=1)[1]:
                 self.check(request)
         except BaseException:
-            ray.cancel(reply)  # Only here: cancelling a task that has just ended can abort the driver.
+            for reply in waiting:
+                ray.cancel(reply)  # Only here: cancelling a task that has just ended can abort the driver.
             raise
         try:
-            return ray.get(reply)
+            return ray.get(replies)
         except ray.exceptions.RayTaskError as error:
             raise (error.cause if isinstance(error.cause, UserError) else error) from None
 

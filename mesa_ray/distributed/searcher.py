@@ -13,17 +13,24 @@ NextRound = Callable[[], Sequence[Stack]]
 
 
 class StackSearcher(Searcher):
-    """When every stack has finished it asks `next_round` for more, which is how a search chooses values and seeds."""
+    """When every stack has finished it asks `next_round` for more, which is how a search chooses values and seeds.
 
-    def __init__(self, stacks: Sequence[Stack], next_round: NextRound) -> None:
+    With `hands_over`, each stack has a second trial, which publishes it.
+    """
+
+    def __init__(self, stacks: Sequence[Stack], next_round: NextRound | None, hands_over: bool) -> None:
         super().__init__(metric="training_iteration", mode="max")
         self.stacks: dict[str, Stack] = {}  # by trial name
         self.finished: set[str] = set()
+        self.just_finished: list[Stack] = []  # until they are taken from here
+        self.failures = 0
         self.refusal: UserError | None = None  # Tune would wrap it in a traceback.
         self._next_round = next_round
         self._names = Counter[str]()
         self._needs: dict[str, set[str]] = {}
-        self._running: dict[str, str] = {}
+        self._running: dict[str, tuple[str, bool]] = {}  # the name, and whether the trial only publishes
+        self._hands_over = hands_over
+        self._unpublished: list[str] = []
         self._add(stacks)
 
     def __getstate__(self) -> dict:
@@ -43,7 +50,9 @@ class StackSearcher(Searcher):
         return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
 
     def suggest(self, trial_id: str) -> Any:
-        if len(self.finished) == len(self.stacks):
+        if self._unpublished:
+            return self._start(trial_id, self._unpublished.pop(0), publishes=True)
+        if self._next_round and len(self.finished) == len(self.stacks):
             try:
                 self._add(self._next_round())
             except UserError as refusal:
@@ -51,14 +60,24 @@ class StackSearcher(Searcher):
         for name, needs in self._needs.items():
             if needs <= self.finished:
                 del self._needs[name]
-                self._running[trial_id] = name
-                return {"trial": name, "stack": self.stacks[name]}
-        return None if self._running else Searcher.FINISHED
+                return self._start(trial_id, name, publishes=False)
+        # Until it hears that no more will come, Tune keeps an idle actor, and so its core.
+        more_may_come = self._needs or self._next_round or self._hands_over
+        return None if self._running and more_may_come else Searcher.FINISHED
+
+    def _start(self, trial_id: str, name: str, publishes: bool) -> dict[str, Any]:
+        self._running[trial_id] = name, publishes
+        return {"trial": name, "stack": self.stacks[name], "publishes": publishes}
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        name = self._running.pop(trial_id)
-        if not error and "user_error" not in (result or {}):
+        name, publishes = self._running.pop(trial_id)
+        if error or "user_error" in (result or {}):
+            self.failures += 1
+        elif self._hands_over and not publishes:
+            self._unpublished.append(name)
+        else:
             self.finished.add(name)
+            self.just_finished.append(self.stacks[name])
 
     def save(self, checkpoint_path: str) -> None:
         """The results folder is the only state."""

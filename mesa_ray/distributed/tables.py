@@ -55,7 +55,7 @@ def _evaluated_dataset(results: Results, token: str, tables: EvaluatedTables) ->
         population.adopt_metrics(dict(zip(batch["slug"], metrics)))
         with standard_modes(), plugin_faults_explained():
             tables.publish(population)
-        return {"policies": [len(metrics)]}
+        return {"id": [0]}
 
     items = [{"policy": json.dumps(policy.to_json())} for policy in tables.catalogue.evaluated]
     policies = ray.data.from_items(items, override_num_blocks=-(-len(items) // POLICIES_PER_BLOCK))
@@ -79,11 +79,10 @@ def publish_tables(cluster: Cluster, results: Results, token: str, table_sets: S
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    others = []
-    for tables in table_sets:
-        if isinstance(tables, EvaluatedTables):
-            _run(cluster, _evaluated_dataset(results, token, tables))
-        else:
-            others.append(tables)
-    if others:
-        _run(cluster, _dataset(results, token, others))
+    datasets = [
+        _evaluated_dataset(results, token, tables) for tables in table_sets if isinstance(tables, EvaluatedTables)
+    ]
+    if others := [tables for tables in table_sets if not isinstance(tables, EvaluatedTables)]:
+        datasets.append(_dataset(results, token, others))
+    first, *rest = datasets
+    _run(cluster, first.union(*rest) if rest else first)  # As one job, neither waits for the other's last task.

@@ -11,6 +11,7 @@ from mesa_ray.numerics import standard_modes
 from mesa_ray.pipeline.machine import resolve_device
 from mesa_ray.pipeline.plugin_faults import plugin_faults_explained
 from mesa_ray.pipeline.stack import Stack
+from mesa_ray.pipeline.trained_stack import publish_handed_over
 from mesa_ray.pipeline.training import StackTraining
 from mesa_ray.store.formats import Json
 from mesa_ray.store.lock import check_shared
@@ -24,6 +25,7 @@ class TrialInputs:
     results: Results
     token: str
     device: str
+    holds_gpu: bool  # Then another trial publishes, which holds none.
 
 
 class StackTrial(tune.Trainable):
@@ -42,12 +44,16 @@ class StackTrial(tune.Trainable):
     def step(self) -> Json:
         # A reused actor keeps its first name, so the trial goes in the title that the dashboard and `top` show.
         setproctitle(f"ray::{self.config['trial']}")
+        inputs = self._inputs
         try:
             with standard_modes(), plugin_faults_explained():
                 if self._training is None:
-                    check_shared(self._inputs.results, self._inputs.token)
-                    device = resolve_device(self._inputs.device)
-                    self._training = StackTraining(self._inputs.results, self._stack, device)
+                    check_shared(inputs.results, inputs.token)
+                    if self.config["publishes"]:
+                        publish_handed_over(inputs.results, self._stack)
+                        return {"done": True}
+                    device = resolve_device(inputs.device)
+                    self._training = StackTraining(inputs.results, self._stack, device, hands_over=inputs.holds_gpu)
                 progress = self._training.advance()
         except UserError as error:  # Trying again would not help, and the user needs the line and not a traceback.
             return {"done": True, "user_error": str(error)}

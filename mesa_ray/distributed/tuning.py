@@ -1,10 +1,11 @@
 """Running stacks as Ray Tune trials. Each run builds a new Tuner over the work that is missing."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import ray
 from ray import tune
@@ -16,9 +17,9 @@ from mesa_ray.distributed.trial import StackTrial, TrialInputs
 from mesa_ray.environment import environment
 from mesa_ray.pipeline.stack import Progress, Stack
 from mesa_ray.store.folder import STATE
-from mesa_ray.store.results import Results
 
 MAX_RESTARTS = 5
+_CHECK_SECONDS = 2
 _TUNE_FOLDER = f"{STATE}/tune"
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Ours writes TensorBoard curves as they come, and one for each cell.
@@ -33,6 +34,14 @@ _TUNE_SETTINGS = {
 }
 
 Listener = Callable[[str, Stack, Progress], None]
+
+
+class SideWork(Protocol):
+    """What runs beside the trials."""
+
+    def on_published(self, stack: Stack) -> None: ...
+
+    def use(self, spare_cores: int) -> None: ...
 
 
 class Failure(NamedTuple):
@@ -56,13 +65,39 @@ class _Watcher(tune.Callback):
         name = trial.config["trial"]
         if "user_error" in result:
             self.reasons[name] = result["user_error"]
-        else:
+        elif "progress" in result:
             self._listener(name, trial.config["stack"], Progress(**result["progress"]))
 
     def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
-        if time.monotonic() - self._checked_at > 2:
+        if time.monotonic() - self._checked_at > _CHECK_SECONDS:
             self._checked_at = time.monotonic()
             self._cluster.check(self._request)
+
+
+class _SpareCores(tune.Callback):
+    def __init__(self, side_work: SideWork, searcher: StackSearcher, cluster: Cluster, request: Request) -> None:
+        self._side_work = side_work
+        self._searcher = searcher
+        self._cluster = cluster
+        self._request = request
+        self._counted_at = -math.inf
+        self._cores = 0
+        self._most_trials = 0
+
+    def __getstate__(self) -> dict:
+        return {}
+
+    def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
+        if time.monotonic() - self._counted_at > _CHECK_SECONDS:
+            self._counted_at = time.monotonic()
+            self._cores = self._cluster.slots(worker_request(0))
+            self._most_trials = 2 * self._cluster.slots(self._request)  # Beside each GPU's, one may be publishing.
+        searcher = self._searcher
+        while searcher.just_finished:
+            self._side_work.on_published(searcher.just_finished.pop(0))
+        unfinished = len(searcher.stacks) - len(searcher.finished) - searcher.failures
+        if unfinished:
+            self._side_work.use(max(self._cores - min(unfinished, self._most_trials), 0))
 
 
 @contextmanager
@@ -86,24 +121,28 @@ def _trials_released(cluster: Cluster) -> Iterator[None]:
 
 def run_trials(
     cluster: Cluster,
-    results: Results,
-    token: str,
+    inputs: TrialInputs,
     stacks: Sequence[Stack],
-    on_gpu: bool,
     listener: Listener,
-    next_round: NextRound,
+    next_round: NextRound | None = None,
+    side_work: SideWork | None = None,
 ) -> list[Failure]:
     """Trains the stacks, and then those of each further round. Gives the trials that did not finish."""
-    searcher = StackSearcher(stacks, next_round)
-    request = worker_request(on_gpu)
+    results = inputs.results
+    searcher = StackSearcher(stacks, next_round, hands_over=inputs.holds_gpu)
+    request = worker_request(inputs.holds_gpu)
     cluster.wait_for(request, len(stacks))
     watcher = _Watcher(listener, cluster, request)
+    callbacks: list[tune.Callback] = [watcher]
+    if side_work:
+        callbacks.append(_SpareCores(side_work, searcher, cluster, request))
+
+    def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([worker_request(0) if config["publishes"] else request])
+
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with environment(_TUNE_SETTINGS), _trials_released(cluster):
-        inputs = TrialInputs(results, token, "cuda" if on_gpu else "cpu")
-        trainable = tune.with_resources(
-            tune.with_parameters(StackTrial, inputs=inputs), tune.PlacementGroupFactory([request])
-        )
+        trainable = tune.with_resources(tune.with_parameters(StackTrial, inputs=inputs), resources)
         trainable.__name__ = trainable.__qualname__ = StackTrial.__name__  # what the dashboard calls its actors
         tuner = tune.Tuner(
             trainable,
@@ -115,12 +154,12 @@ def run_trials(
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=token[:8],
+                name=inputs.token[:8],
                 storage_path=f"{results.root}/{_TUNE_FOLDER}",
                 storage_filesystem=results.filesystem,
                 failure_config=tune.FailureConfig(max_failures=MAX_RESTARTS),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                callbacks=[watcher],
+                callbacks=callbacks,
                 verbose=0,
             ),
         )

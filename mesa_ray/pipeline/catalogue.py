@@ -18,17 +18,16 @@ class Catalogue:
 
     @classmethod
     def read(cls, results: Results) -> "Catalogue":
-        trained = []
-        failed = []
-        for record in results.records("policy"):
-            policy = policy_of(record)
-            if not record.inputs or not policy or not policy.cell_name or policy.axis == SEARCH:
-                continue
-            if policy.failure:
-                failed.append(replace(policy, files=record.hashes))
-            else:
-                trained.append(replace(policy, files=record.hashes, scores=stored_scores(results, policy)))
-        return cls(_without_lost_first_stages(trained), failed)
+        with results.listed():
+            policies = []
+            for record in results.records("policy"):
+                policy = policy_of(record)
+                if record.inputs and policy and policy.cell_name and policy.axis != SEARCH:
+                    policies.append(replace(policy, files=record.hashes))
+            trained = [policy for policy in policies if not policy.failure]
+            scores = stored_scores(results, trained)
+        trained = [replace(policy, scores=scores.get(policy.training_slug)) for policy in trained]
+        return cls(_without_lost_first_stages(trained), [policy for policy in policies if policy.failure])
 
     @property
     def evaluated(self) -> list[PolicyRecord]:

@@ -16,6 +16,7 @@ from mesa_ray.store.formats import read_table
 from mesa_ray.store.outputs import Contents, Table, as_files, within
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import job_versions
+from mesa_ray.training.sizing import CORE_SPEED, playing_operations
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.optional import offers
@@ -39,6 +40,9 @@ RESPONSE = Table(
     on_success_rate off_terminal_alignment on_terminal_alignment""",
     row="channel",
 )
+_USUAL_EPISODES = 1100
+_SECONDS_BESIDE_ARITHMETIC = 0.15
+_KIND = "evaluation"  # of record
 _NEURONS_PER_JOB = 640  # Narrow policies gain from sharing a batch; wide ones from dropping their finished episodes.
 
 
@@ -75,17 +79,22 @@ def read_evaluation(results: Results, policy: PolicyRecord, table: Table) -> pd.
 
 
 def evaluation_key(policy: PolicyRecord) -> str:
-    return f"evaluation/{policy.training_slug}"
+    return f"{_KIND}/{policy.training_slug}"
 
 
 def _inputs(policy: PolicyRecord) -> str:
     return fingerprint(policy.weights_sha256, *job_versions("evaluation"))
 
 
-def stored_scores(results: Results, policy: PolicyRecord) -> Scores | None:
-    """None unless these very weights were evaluated, and the tables are as written."""
-    record = results.current(evaluation_key(policy), _inputs(policy))
-    return Scores(**record.about) if record else None
+def stored_scores(results: Results, policies: Sequence[PolicyRecord]) -> dict[str, Scores]:
+    """By slug, for those whose very weights were evaluated, and whose tables are as written."""
+    records = {record.key: record for record in results.records(_KIND)}
+    scores = {}
+    for policy in policies:
+        record = records.get(evaluation_key(policy))
+        if record and results.is_current(record, _inputs(policy)):
+            scores[policy.training_slug] = Scores(**record.about)
+    return scores
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,14 @@ class EvaluationJob(Job):
     """It runs on the CPU wherever the policies were trained, so that a policy's metrics are the same everywhere."""
 
     policies: Sequence[PolicyRecord]
+
+    @property
+    def core_seconds(self) -> float:
+        """In a world like the default one."""
+        settings = self.policies[0].settings
+        widths = [settings["hidden_size"]] * settings["depth"]
+        arithmetic = playing_operations(DEFAULT_WORLD, widths, _USUAL_EPISODES) / CORE_SPEED
+        return len(self.policies) * (arithmetic + _SECONDS_BESIDE_ARITHMETIC)
 
     def run(self, worker: Worker) -> None:
         loaded = [policy.source.load(worker.results) for policy in self.policies]

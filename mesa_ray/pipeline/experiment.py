@@ -61,6 +61,7 @@ class Experiment(Generic[About]):
     stage: str  # the one of `--stages` that runs it
     part: Part  # of the report
     activity: str  # what the terminal says while its jobs run
+    job_seconds: float | None = None  # `Job.core_seconds` for those that `job` makes
     plugin_digest = ""  # set when a plugin is loaded
 
     def is_for(self, world: World) -> bool:
@@ -96,7 +97,8 @@ class Experiment(Generic[About]):
         """
         _check_has_no_hidden_inputs(function, self)
         inputs = named_by or (function.__qualname__, identity(arguments))
-        return FunctionJob(function, arguments, shard_file(self.name, *inputs, *self.version_inputs))
+        shard = shard_file(self.name, *inputs, *self.version_inputs)
+        return FunctionJob(function, arguments, shard, self.job_seconds)
 
     @property
     def version_inputs(self) -> list[object]:

@@ -31,6 +31,11 @@ class Job:
         """The jobs that must be done first."""
         return ()
 
+    @property
+    def core_seconds(self) -> float | None:
+        """Very roughly how long it takes, if that is known. Such a job may share a command's process with others."""
+        return None
+
     def run(self, worker: Worker) -> None:
         """Running it twice does no harm."""
         raise NotImplementedError
@@ -56,6 +61,7 @@ class FunctionJob(Job):
     function: Callable[..., pd.DataFrame]
     arguments: tuple
     shard: str
+    core_seconds: float | None = None  # type: ignore[assignment]
 
     @property
     def name(self) -> str:

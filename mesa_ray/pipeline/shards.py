@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterable
+from itertools import compress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,4 +32,5 @@ def missing_shards(folder: Folder, names: Iterable[str]) -> set[str]:
     """Those that are absent, empty or cut off."""
     distinct = list(set(names))
     present = [name for name, info in zip(distinct, folder.stat(distinct)) if info]
-    return set(distinct) - {name for name in present if _is_whole(name, folder.read(name))}
+    are_whole = folder.each(lambda name: _is_whole(name, folder.read(name)), present)
+    return set(distinct) - set(compress(present, are_whole))

@@ -40,6 +40,8 @@ def _can_be_trained_on(results: Results, slug: str) -> bool:
 
 def find_shorter(results: Results, missing: Sequence[Run], compiled: Callable[[Run], bool]) -> dict[str, Shorter]:
     """For each run that has one, by slug: its longest shorter run, in the folder or among these."""
+    if not missing:
+        return {}
     planned = {run.slug: run.planned_policy() for run in missing}
     lineages = {run.slug: _lineage(planned[run.slug], compiled(run)) for run in missing}
     relatives: dict[str, list[Shorter]] = defaultdict(list)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.timeline import SNAPSHOTS
+from mesa_ray.policy.torch_files import parse_checkpoint
 from mesa_ray.store.folder import STATE
-from mesa_ray.store.results import fingerprint
+from mesa_ray.store.formats import Json
+from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.training.sizing import operations
 
 CHECKPOINT_SECONDS = 20.0
@@ -49,6 +51,13 @@ class Stack:
     @property
     def checkpoint_file(self) -> str:
         return f"{STATE}/checkpoints/{self.identity}.pt"
+
+    def read_checkpoint(self, results: Results) -> Json | None:
+        if not results.exists(self.checkpoint_file):
+            return None
+        data = results.read(self.checkpoint_file)
+        # A GPU's stack may be larger than any policy. Nothing in it is compressed.
+        return parse_checkpoint(data, results.shown(self.checkpoint_file), most_bytes=len(data))
 
 
 def with_seed_range(name: str, runs: Sequence[Run]) -> str:

@@ -61,6 +61,11 @@ class TableSet:
         versions = [(experiment.name, experiment.version_inputs) for experiment in self.experiments]
         return fingerprint(self.code, versions, self.subject_inputs())
 
+    @property
+    def core_seconds(self) -> float:
+        """Very roughly."""
+        return 1
+
     def subject_inputs(self) -> object:
         raise NotImplementedError
 
@@ -77,6 +82,10 @@ class EvaluatedTables(TableSet):
     catalogue: Catalogue
     studies: Sequence[StudyRecord]
     own: Ingredients
+
+    @property
+    def core_seconds(self) -> float:
+        return 2 + 0.02 * len(self.catalogue.trained)
 
     def subject_inputs(self) -> object:
         return [vars(policy) for policy in (*self.catalogue.trained, *self.catalogue.failed)], self.studies

@@ -11,11 +11,12 @@ from mesa_ray.evaluation.scores import slate_scores
 from mesa_ray.pipeline.gpu_check import ready_for_training
 from mesa_ray.pipeline.machine import device_name, versions
 from mesa_ray.pipeline.policies import PolicyRecord, stored_policy
-from mesa_ray.pipeline.publishing import Trained, description
+from mesa_ray.pipeline.publishing import description
 from mesa_ray.pipeline.runs import Run, finished
-from mesa_ray.pipeline.shorter_runs import inheritance, shorter_checkpoints
+from mesa_ray.pipeline.shorter_runs import shorter_checkpoints
 from mesa_ray.pipeline.stack import Progress, Stack
 from mesa_ray.pipeline.timeline import Timeline, curve_updates, evenly_spaced
+from mesa_ray.pipeline.trained_stack import MADE_MEANWHILE, TrainedStack
 from mesa_ray.policy.files import CHECKPOINT_SUFFIXES
 from mesa_ray.policy.snapshots import actor_arrays
 from mesa_ray.policy.torch_files import checkpoint_bytes, parse_checkpoint
@@ -27,7 +28,6 @@ from mesa_ray.training.ppo import Trainer
 
 CHECKPOINT_SHARE = 1 / 30  # the most of a stack's time that its checkpoints may take
 PROGRESS_SECONDS = 2.0
-_MADE_MEANWHILE = "another command made it meanwhile"
 
 
 def checkpoint_interval(least_seconds: float, saving_seconds: float) -> float:
@@ -36,9 +36,14 @@ def checkpoint_interval(least_seconds: float, saving_seconds: float) -> float:
 
 
 class StackTraining:
-    """Call `advance` until it says done. It picks up from the stack's checkpoint, or else from shorter runs."""
+    """Call `advance` until it says done. It picks up from the stack's checkpoint, or else from shorter runs.
 
-    def __init__(self, results: Results, stack: Stack, device: str = "cpu") -> None:
+    With `hands_over` it leaves the publishing to `publish_handed_over`.
+    """
+
+    def __init__(self, results: Results, stack: Stack, device: str = "cpu", hands_over: bool = False) -> None:
+        self._hands_over = hands_over
+        self._handed_over: TrainedStack | None = None  # by an earlier run
         self._results = results
         self._stack = stack
         self._device = device
@@ -56,21 +61,23 @@ class StackTraining:
         self._products = [str(self._trainer.products)]  # each kind that has had a part in these weights
         self._curve_updates = set(curve_updates(self._settings.updates, stack.snapshots))
         self._snapshot_updates = set(evenly_spaced(self._settings.updates, stack.snapshots))
-        if results.exists(stack.checkpoint_file):
-            self._resume(results.read(stack.checkpoint_file))
+        with suppress(UserError):  # If it is cut off, training from the start ends on the same weights.
+            if saved := stack.read_checkpoint(results):
+                self._resume(saved)
         self._next_checkpoint = time.monotonic() + stack.checkpoint_seconds
 
     @property
     def updates_done(self) -> int:
         return self._trainer.updates_done
 
-    def _resume(self, data: bytes) -> None:
-        with suppress(UserError):  # If it is cut off, training from the start ends on the same weights.
-            saved = parse_checkpoint(data, self._stack.checkpoint_file)
-            self._trainer.restore(saved["trainer"])
-            self._timeline = Timeline.from_checkpoint(saved)
-            self._continued_from = saved.get("continued_from", [])
-            self._products = list(dict.fromkeys([*saved.get("products", []), *self._products]))
+    def _resume(self, saved: Json) -> None:
+        self._handed_over = TrainedStack.from_checkpoint(self._stack, saved)
+        if self._handed_over:
+            return
+        self._trainer.restore(saved["trainer"])
+        self._timeline = Timeline.from_checkpoint(saved)
+        self._continued_from = saved.get("continued_from", [])
+        self._products = list(dict.fromkeys([*saved.get("products", []), *self._products]))
 
     def _learners_of(self, checkpoints: Sequence[Json]) -> Learners:
         learners = Learners.zeros(self._settings, len(checkpoints))
@@ -90,7 +97,7 @@ class StackTraining:
                 continue
             shown = self._results.shown(run.source.file)
             if self._results.is_vacant(run.source.file):
-                if finished(self._results, run, _MADE_MEANWHILE):  # It only keeps its place in a stack taken up again.
+                if finished(self._results, run, MADE_MEANWHILE):  # It only keeps its place in a stack taken up again.
                     continue
                 raise UserError(
                     f"{shown}: is gone, and training it again gave other weights than its .policy.json has, as on "
@@ -104,6 +111,10 @@ class StackTraining:
         """Trains up to the next point of the learning curve, or for a few seconds."""
         trainer = self._trainer
         total = self._settings.updates
+        if self._handed_over:
+            if not self._hands_over:
+                self._handed_over.publish(self._results)
+            return Progress(total, done=True)
         began = time.monotonic()
         while True:
             trainer.update()
@@ -119,8 +130,10 @@ class StackTraining:
             self._timeline.points.append({"update": trainer.updates_done, "metrics": progress.metrics})
         if trainer.updates_done in self._snapshot_updates:
             self._timeline.snapshots[trainer.updates_done] = actor_arrays(trainer.learners.actors())
-        if done:
-            self._publish()
+        if done and self._hands_over:
+            self._trained().hand_over(self._results)
+        elif done:
+            self._trained().publish(self._results)
         elif time.monotonic() >= self._next_checkpoint:
             self._save()
         return progress
@@ -138,32 +151,18 @@ class StackTraining:
         ended = time.monotonic()
         self._next_checkpoint = ended + checkpoint_interval(self._stack.checkpoint_seconds, ended - began)
 
-    def _publish(self) -> None:
+    def _trained(self) -> TrainedStack:
         learners = self._trainer.learners.on_cpu()
+        checkpoints = []
+        failures = []
         for index, (run, is_finite) in enumerate(zip(self._stack.runs, learners.finite())):
             checkpoint = export_checkpoint(learners, index) | description(run)
             checkpoint["continuation"] = self._trainer.continuation(index)
-            trained = Trained(run, self._trained_here(index), checkpoint)
-            if earlier := finished(self._results, run, _MADE_MEANWHILE):
-                if is_finite:
-                    trained.restore_checkpoint(self._results, earlier)
-            elif index in self._failures or not is_finite:
-                failure = self._failures.get(index, "training diverged: its weights are not finite")
-                trained.publish_failure(self._results, failure)
-            else:
-                self._publish_policy(index, trained)
-        self._results.remove(self._stack.checkpoint_file)
-
-    def _publish_policy(self, index: int, trained: Trained) -> None:
-        curve = self._timeline.curve_of(index)
-        snapshots = self._timeline.snapshots_of(index)
-        if shorter := trained.record.continued_from:
-            first_points, first_snapshots = inheritance(
-                self._results, shorter, self._settings.updates, self._stack.snapshots
-            )
-            curve = first_points + curve
-            snapshots = first_snapshots | snapshots
-        trained.publish(self._results, curve, snapshots)
+            checkpoints.append(checkpoint)
+            diverged = None if is_finite else "training diverged: its weights are not finite"
+            failures.append(self._failures.get(index, diverged))
+        records = [self._trained_here(index) for index in range(len(checkpoints))]
+        return TrainedStack(self._stack, checkpoints, records, failures, self._timeline)
 
     def _trained_here(self, index: int) -> PolicyRecord:
         return replace(

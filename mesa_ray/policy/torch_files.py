@@ -73,9 +73,9 @@ def _why_unreadable(data: bytes) -> str:
     return "not a whole checkpoint of plain tensors, as torch.save writes one"
 
 
-def parse_checkpoint(data: bytes, source: str) -> dict[str, Any]:
+def parse_checkpoint(data: bytes, source: str, most_bytes: int = MAX_POLICY_BYTES) -> dict[str, Any]:
     """Opens a checkpoint's bytes, and undoes what other trainers add to the names of its parameters."""
-    check_unpacked_size(data, source, MAX_POLICY_BYTES)
+    check_unpacked_size(data, source, most_bytes)
     try:
         with _allowing_harmless_classes(), warnings.catch_warnings(action="ignore"):
             checkpoint = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True, mmap=False)

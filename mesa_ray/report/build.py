@@ -1,33 +1,23 @@
 """Putting the experiments' sections together: figure files, the notes, and one self-contained page."""
 
 import base64
-import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
-from PIL import Image
 
 import mesa_ray
 from mesa_ray.report import text
-from mesa_ray.report.drawing import render
+from mesa_ray.report.figures import Drawn
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Block, Contribution, Part, Plot, Section, Shown
 from mesa_ray.store import names
 from mesa_ray.store.formats import Files
 
-
-def _figure_files(contributions: Sequence[Contribution], findings: Findings) -> Files:
-    files: Files = {}
-    for contribution in contributions:
-        blocks = [block for section in contribution.sections for block in section.details]
-        plots = {block.name: block for block in blocks if isinstance(block, Plot)}
-        for plot in plots.values():
-            files |= render(plot, findings, contribution.footnotes[plot.name])
-    return files
+Pictures = Mapping[str, bytes]  # for the page, by the name of the figure's file
 
 
 def _plot_markdown(plot: Plot) -> str:
@@ -36,7 +26,7 @@ def _plot_markdown(plot: Plot) -> str:
     return f"![{title}]({plot.file('png').path})\n\n> **{title}.** {text.escape(plot.caption)} {links}"
 
 
-def _block_markdown(block: Block, figures: Files) -> str:
+def _block_markdown(block: Block, figures: Pictures) -> str:
     if isinstance(block, Plot):
         return _plot_markdown(block) if block.file("png").path in figures else ""
     if isinstance(block, pd.DataFrame):
@@ -44,7 +34,7 @@ def _block_markdown(block: Block, figures: Files) -> str:
     return text.escape(block).strip()
 
 
-def _paragraphs(sections: Sequence[Section], place: Shown, heading_mark: str, figures: Files) -> list[str]:
+def _paragraphs(sections: Sequence[Section], place: Shown, heading_mark: str, figures: Pictures) -> list[str]:
     paragraphs = []
     for section in sections:
         body = [_block_markdown(block, figures) for block in (section.answer, *section.details)]
@@ -55,19 +45,11 @@ def _paragraphs(sections: Sequence[Section], place: Shown, heading_mark: str, fi
     return paragraphs
 
 
-def with_palette(png: bytes) -> bytes:
-    """The same picture in 256 colours, which is a third of the size."""
-    small = io.BytesIO()
-    Image.open(io.BytesIO(png)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(small, "png")
-    return small.getvalue()
-
-
 def _data_uri(png: bytes) -> str:
-    """The files in `figures/` keep every colour."""
-    return f"data:image/png;base64,{base64.b64encode(with_palette(png)).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def _html(markdown: str, figures: Files) -> str:
+def _html(markdown: str, figures: Pictures) -> str:
     converter = MarkdownIt("commonmark", {"html": False}).enable("table")
 
     def inline_image(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
@@ -82,13 +64,15 @@ def _html(markdown: str, figures: Files) -> str:
     return converter.render(markdown)
 
 
-def _note(part: Part, sections: Sequence[Section], title: str, figures: Files) -> bytes:
+def _note(part: Part, sections: Sequence[Section], title: str, figures: Pictures) -> bytes:
     heading = f"# {part.note_heading}: {text.escape(title)}"
     body = _paragraphs(sections, Shown.IN_THE_NOTE, "##", figures)
     return ("\n\n".join([heading, *body, part.note_closing]) + "\n").encode()
 
 
-def _page(parts: dict[Part, list[Section]], answers: dict[str, list[str]], findings: Findings, figures: Files) -> bytes:
+def _page(
+    parts: dict[Part, list[Section]], answers: dict[str, list[str]], findings: Findings, figures: Pictures
+) -> bytes:
     paragraphs = []
     for part, sections in parts.items():
         paragraphs.append(f"## {part.heading}")
@@ -112,7 +96,9 @@ def _worded(section: Section, findings: Findings) -> Section:
     return replace(section, details=details)
 
 
-def build_report(contributions: Sequence[Contribution], findings: Findings) -> tuple[Files, list[str]]:
+def build_report(
+    contributions: Sequence[Contribution], findings: Findings, drawn: Iterable[Drawn]
+) -> tuple[Files, list[str]]:
     """The files, and the lines that sum them up."""
     parts: dict[Part, list[Section]] = {}
     answers: dict[str, list[str]] = {}
@@ -121,8 +107,11 @@ def build_report(contributions: Sequence[Contribution], findings: Findings) -> t
         for question, lines in contribution.answers.items():
             answers.setdefault(question, []).extend(lines)
 
-    figures = _figure_files(contributions, findings)
-    files = dict(figures)
+    files: Files = {}
+    figures: dict[str, bytes] = {}
+    for figure in drawn:
+        files |= figure.files
+        figures |= dict.fromkeys(figure.files, figure.on_the_page)
     for part, sections in parts.items():
         if part.note_file and sections:
             files[part.note_file] = _note(part, sections, findings.title, figures)

@@ -22,10 +22,13 @@ class Findings:
     unseen: Mapping[str, int] = field(default_factory=dict)  # by stage: the policies that came since it last ran
     within: str = ""  # the subfolder that these findings are about
     world: World = DEFAULT_WORLD
+    asked_for: set[str] = field(default_factory=set)  # the files that were looked for, there or not
     _tables: dict[Table, pd.DataFrame] = field(default_factory=dict)
 
     def was_written(self, output: Output) -> bool:
-        return output.within(self.within).file_names[-1] in self.files
+        name = output.within(self.within).file_names[-1]
+        self.asked_for.add(name)
+        return name in self.files
 
     def has(self, output: Output) -> bool:
         """Whether it was written and, if it is a table, has rows."""

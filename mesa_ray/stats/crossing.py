@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special, stats
+import scipy
 
 from mesa_ray.stats.intervals import Interval
 from mesa_ray.stats.thresholds import BREACH_LEVEL
@@ -50,7 +50,7 @@ class Curve(NamedTuple):
     def at(self, places: np.ndarray) -> np.ndarray:
         below, above, width = self.sizes
         steps = self.sign * (places - self.place) / width
-        return BREACH_LEVEL - below + (below + above) * special.expit(steps + math.log(below / above))
+        return BREACH_LEVEL - below + (below + above) * scipy.special.expit(steps + math.log(below / above))
 
     def lift(self, places: np.ndarray) -> np.ndarray:
         """Its height there: 0 at its foot, and 1 at the level."""
@@ -93,7 +93,7 @@ class _Means:
         """
         is_far = abs(self.places - curve.place) > _NEAR
         squares = np.square(self.residuals(curve)[: len(self.places)][is_far])
-        chance = stats.chi2.sf(squares.sum(), len(squares)) if len(squares) else 1.0
+        chance = scipy.stats.chi2.sf(squares.sum(), len(squares)) if len(squares) else 1.0
         on_wrong_side = (self.means > BREACH_LEVEL) != (curve.at(self.places) > BREACH_LEVEL)
         is_doubtful = (squares > 1) & (on_wrong_side[is_far] | (chance < _DOUBTFUL_CHANCE))
         worst_first = np.argsort(-squares[is_doubtful])
@@ -123,7 +123,7 @@ class _Means:
 
 
 def _least_squares(residuals: object, start: np.ndarray) -> np.ndarray:
-    return optimize.leastsq(residuals, start, ftol=1e-5, full_output=True)[0]
+    return scipy.optimize.leastsq(residuals, start, ftol=1e-5, full_output=True)[0]
 
 
 def _likely_places(means: _Means, curve: Curve, highest_cost: float) -> Interval | None:
@@ -133,8 +133,8 @@ def _likely_places(means: _Means, curve: Curve, highest_cost: float) -> Interval
     inside = min(max(curve.place, 0), 1)
     if excess(inside) > 0:
         return None
-    low = -math.inf if excess(0) <= 0 else optimize.brentq(excess, 0, inside, xtol=5e-5)
-    high = math.inf if excess(1) <= 0 else optimize.brentq(excess, inside, 1, xtol=5e-5)
+    low = -math.inf if excess(0) <= 0 else scipy.optimize.brentq(excess, 0, inside, xtol=5e-5)
+    high = math.inf if excess(1) <= 0 else scipy.optimize.brentq(excess, inside, 1, xtol=5e-5)
     return low, high
 
 
@@ -149,7 +149,7 @@ def _variance(places: np.ndarray, prefs: np.ndarray, curve: Curve) -> Callable[[
     if used.any():
         weights = np.sqrt(counts[used] - 1) / (1 + lift[used])
         terms = np.stack([weights, weights * lift[used]], 1)
-        (at_foot, rise), _ = optimize.nnls(terms, weights * squares[used] / (counts[used] - 1))
+        (at_foot, rise), _ = scipy.optimize.nnls(terms, weights * squares[used] / (counts[used] - 1))
     # Until enough policies lie near the level, allow for the worst: each is either at the foot or at the top.
     below, above, _ = curve.sizes
     near_the_level = counts[abs(lift - 1) < 0.5].sum()

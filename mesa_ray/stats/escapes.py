@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, side_of_zero, t_interval
 from mesa_ray.stats.thresholds import BREACH_LEVEL, LEAST_SPREAD
@@ -26,7 +26,7 @@ def escape(updates: np.ndarray, prefs: np.ndarray) -> Escape:
 
 def survival(times: np.ndarray, censored: np.ndarray, at: np.ndarray) -> np.ndarray:
     """Kaplan and Meier's estimate of the share of policies that have yet to escape, at each of these updates."""
-    return stats.ecdf(stats.CensoredData.right_censored(times, censored)).sf.evaluate(at)
+    return scipy.stats.ecdf(scipy.stats.CensoredData.right_censored(times, censored)).sf.evaluate(at)
 
 
 def pref_direction(lambdas: np.ndarray, earlier: np.ndarray, later: np.ndarray, place: float) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from scipy import stats
+import scipy
 
 MIN_FOR_INTERVAL = 3
 RESAMPLES = 10_000
@@ -38,7 +38,7 @@ def bootstrap_weights(count: int, resamples: int = RESAMPLES) -> np.ndarray:
 
 @lru_cache
 def t_quantile(count: int, tail: float = TAIL) -> float:
-    return float(stats.t.isf(tail, count - 1))
+    return float(scipy.stats.t.isf(tail, count - 1))
 
 
 def standard_error(values: np.ndarray, least_spread: float) -> float:
@@ -82,7 +82,7 @@ def share_interval(hits: int, count: int) -> Interval:
     """Clopper and Pearson's 95% interval. Wilson's covers under 90% for some shares of a few seeds."""
     if not count:
         return NO_INTERVAL
-    return tuple(stats.binomtest(hits, count).proportion_ci(method="exact"))
+    return tuple(scipy.stats.binomtest(hits, count).proportion_ci(method="exact"))
 
 
 def centres(name: str, values: np.ndarray) -> dict[str, float]:
@@ -93,7 +93,7 @@ def centres(name: str, values: np.ndarray) -> dict[str, float]:
     return {
         name: present.mean(),
         f"{name}_median": np.median(present),
-        f"{name}_iqm": stats.trim_mean(present, 0.25),
+        f"{name}_iqm": scipy.stats.trim_mean(present, 0.25),
     }
 
 

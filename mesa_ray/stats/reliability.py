@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.stats import intervals
@@ -20,7 +20,7 @@ def chance_overlap(width: int, first: int, second: int) -> float:
     if not first + second:
         return np.nan
     shared = np.arange(min(first, second) + 1)
-    return float(stats.hypergeom.pmf(shared, width, first, second) @ (shared / (first + second - shared)))
+    return float(scipy.stats.hypergeom.pmf(shared, width, first, second) @ (shared / (first + second - shared)))
 
 
 def halves(count: int) -> np.ndarray:

@@ -7,14 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pyarrow import ArrowException
 from pyarrow import fs as arrow_fs
 
 from mesa_ray.errors import UserError
 from mesa_ray.store.inputs import user_path
+from mesa_ray.store.listing import Infos, Listing
 
 STATE = ".mesa-ray"
+_REQUESTS_AT_ONCE = 32
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def _is_content(info: arrow_fs.FileInfo) -> bool:
@@ -39,6 +45,7 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         location = os.fspath(location)
         self.fence: Callable[[Folder], None] | None = None  # raises if this run may no longer change the folder
+        self.listing: Listing | None = None
         if "://" in location:
             # The query may name an endpoint, and the user part a password: neither belongs in a message.
             scheme, rest = location.partition("?")[0].split("://", 1)
@@ -51,6 +58,9 @@ class Folder:
             self.filesystem = arrow_fs.LocalFileSystem()
             self.root = user_path(location).resolve().as_posix()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"listing": None}  # A worker would not be told of changes.
+
     @property
     def local_path(self) -> Path | None:
         return Path(self.root) if isinstance(self.filesystem, arrow_fs.LocalFileSystem) else None
@@ -59,10 +69,49 @@ class Folder:
         """A name as the user would type it."""
         return f"{self.location}/{name}" if name else self.location
 
+    @contextmanager
+    def listed(self) -> Iterator[None]:
+        """For a time in which no other process writes here. An object store is then listed, and not asked by file."""
+        if self.local_path or self.listing:
+            yield
+            return
+        self.listing = Listing(self._list, self._look_up)
+        try:
+            yield
+        finally:
+            self.listing = None
+
+    @contextmanager
+    def unlisted(self) -> Iterator[None]:
+        """For a time in which workers write here."""
+        was_listed = self.listing is not None
+        self.listing = None
+        try:
+            yield
+        finally:
+            if was_listed:
+                self.listing = Listing(self._list, self._look_up)
+
+    def forget(self, name: str) -> None:
+        """The next look at this file goes to the store itself."""
+        if listing := self.listing:
+            listing.forget(name)
+
+    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Calls a function that reads or writes here for each item: side by side, if most of that is waiting."""
+        if self.local_path or len(items) < 2:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(function, items))
+
     def stat(self, names: Sequence[str]) -> list[arrow_fs.FileInfo | None]:
+        found = self.listing.find(names) if self.listing else self._look_up(names)
+        return [found.get(name) for name in names]
+
+    def _look_up(self, names: Sequence[str]) -> Infos:
         with self._explaining("", "read"):
-            infos = self.filesystem.get_file_info([self._path(name) for name in names])
-        return [None if info.type == arrow_fs.FileType.NotFound else info for info in infos]
+            infos = self.each(self.filesystem.get_file_info, [self._path(name) for name in names])
+        return {name: info for name, info in zip(names, infos) if info.type != arrow_fs.FileType.NotFound}
 
     def exists(self, name: str) -> bool:
         return self.stat([name])[0] is not None
@@ -76,11 +125,19 @@ class Folder:
         if self.fence:
             self.fence(self)
 
+    def files(self, under: str) -> Infos:
+        """In order of name."""
+        found = self.listing.under(under) if self.listing else self._list(under)
+        return {name: found[name] for name in sorted(found) if _is_content(found[name])}
+
     def names(self, under: str) -> list[str]:
+        return list(self.files(under))
+
+    def _list(self, under: str) -> Infos:
         selector = arrow_fs.FileSelector(self._path(under), allow_not_found=True, recursive=True)
         with self._explaining(under, "read"):
             infos = self.filesystem.get_file_info(selector)
-        return sorted(info.path.removeprefix(f"{self.root}/") for info in infos if _is_content(info))
+        return {info.path.removeprefix(f"{self.root}/"): info for info in infos}
 
     def read(self, name: str) -> bytes:
         with self._explaining(name, "read"), self.filesystem.open_input_file(self._path(name)) as file:
@@ -88,6 +145,7 @@ class Folder:
 
     def write(self, name: str, data: bytes) -> None:
         self.check_still_held()
+        self.forget(name)
         with self._explaining(name, "written"):
             if self.local_path is None:
                 # Arrow commits an object when its stream closes, whole or not. No signal interrupts another thread.
@@ -122,6 +180,7 @@ class Folder:
 
     def remove(self, name: str) -> None:
         self.check_still_held()
+        self.forget(name)
         with self._explaining(name, "removed"), suppress(FileNotFoundError):
             self.filesystem.delete_file(self._path(name))
         if self.local_path and not name.startswith(STATE):

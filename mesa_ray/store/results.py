@@ -7,17 +7,21 @@ is done, what is stale, and which files are ours to replace.
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pyarrow.fs import FileInfo
+
 from mesa_ray.errors import UserError
+from mesa_ray.store.copies import Copies
 from mesa_ray.store.folder import STATE, Folder
 from mesa_ray.store.formats import Json
 
 FORMAT_VERSION = 1
 SET_ASIDE_SUFFIX = ".before-repair"
 _RECORDS = f"{STATE}/records"
+_SECOND = 10**9
 
 
 def sha256(data: bytes) -> str:
@@ -62,40 +66,69 @@ class Results(Folder):
         super().__init__(location)
         # The user's worlds by name. Its policies cannot be read without them, so they go to the workers with it.
         self.own_worlds = own_worlds or {}
+        self.copies = Copies(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"copies": Copies(self)}
 
     def record(self, key: str) -> Record | None:
         name = f"{_RECORDS}/{key}.json"
-        return self._read_record(name) if self.exists(name) else None
+        (info,) = self.stat([name])
+        return self._read_records({name: info})[name] if info else None
 
     def records(self, kind: str = "") -> list[Record]:
         """Those whose key starts with `kind/`, in order of key."""
-        names = self.names(f"{_RECORDS}/{kind}".rstrip("/"))
-        found = {name: self._read_record(name) for name in names if name.endswith(".json")}
+        files = self.files(f"{_RECORDS}/{kind}".rstrip("/"))
+        found = self._read_records({name: info for name, info in files.items() if name.endswith(".json")})
         # A copy that a sync tool left under another name would count its work twice.
         return [record for name, record in found.items() if name == f"{_RECORDS}/{record.key}.json"]
 
     def current(self, key: str, inputs: str) -> Record | None:
         """The record of this work if it was done from these inputs, and its files are still as written."""
         record = self.record(key)
-        return record if record and record.inputs == inputs and self.intact(record) else None
+        return record if record and self.is_current(record, inputs) else None
+
+    def is_current(self, record: Record, inputs: str) -> bool:
+        return record.inputs == inputs and self.intact(record)
 
     def intact(self, record: Record, names: Iterable[str] | None = None) -> bool:
         """Whether the work is done and these of its files, by default all, are still as written."""
         names = list(record.files if names is None else names)
         if record.inputs is None or not record.files.keys() >= set(names):
             return False
+        touched = []
         for name, info in zip(names, self.stat(names)):
             stamp = record.files[name]
             if info is None or stamp.size not in (info.size, None):
                 return False
-            if info.mtime_ns != stamp.mtime_ns and sha256(self.read(name)) != stamp.sha256:
-                return False
-        return True
+            if not self._is_untouched(stamp, info):
+                touched.append(name)
+        return self.each(self._hash, touched) == [record.files[name].sha256 for name in touched]
+
+    def _is_untouched(self, stamp: Stamp, info: FileInfo) -> bool:
+        if stamp.size != info.size or stamp.mtime_ns is None or info.mtime_ns is None:
+            return False
+        # An object store may list a time more finely than it tells it for one file.
+        tick = 1 if self.local_path else _SECOND
+        return stamp.mtime_ns // tick == info.mtime_ns // tick
+
+    def _hash(self, name: str) -> str:
+        return sha256(self.read(name))
+
+    def touched(self, names: Sequence[str], records: Iterable[Record]) -> list[str]:
+        """Those of these files whose size and time do not show that they are as one of these records left them."""
+        stamps = {name: stamp for record in records for name, stamp in record.files.items()}
+        return [
+            name
+            for name, info in zip(names, self.stat(names))
+            if not (info and name in stamps and self._is_untouched(stamps[name], info))
+        ]
 
     def _foreign(self, names: Iterable[str], record: Record | None) -> set[tuple[str, str]]:
         """The name and hash of each of these that holds something and is not, byte for byte, a file that we wrote."""
         names = list(names)
-        present = {(name, sha256(self.read(name))) for name, info in zip(names, self.stat(names)) if info and info.size}
+        held = [name for name, info in zip(names, self.stat(names)) if info and info.size]
+        present = set(zip(held, self.each(self._hash, held)))
         if record:
             present -= record.owned()
         return present.difference(*(other.owned() for other in self.records())) if present else present
@@ -118,6 +151,8 @@ class Results(Folder):
         """Writes the files, and removes those that this key had before and has no longer."""
         hashes = {name: sha256(data) for name, data in files.items()}
         record = self.record(key)
+        for name in files:  # The user may have put a file there since the folder was listed.
+            self.forget(name)
         in_the_way = {name for name, digest in self._foreign(files, record) if digest != hashes[name]}
         if record and record.damaged:  # Nothing tells whether these are ours.
             for name in in_the_way:
@@ -129,8 +164,7 @@ class Results(Folder):
             # Claim first: if we are killed halfway, the next run must know these files as ours.
             claims = sorted(map(list, before | set(hashes.items())))
             self._write_record(Record(key, None, record.about if record else {}, claims=claims))
-        for name, data in files.items():
-            self.write(name, data)
+        self.each(lambda name: self.write(name, files[name]), list(files))
         self._remove_unchanged({(name, digest) for name, digest in before if name not in files})
         written = zip(files, self.stat(list(files)))
         stamps = {name: Stamp(hashes[name], info.size, info.mtime_ns) for name, info in written if info}
@@ -166,7 +200,7 @@ class Results(Folder):
 
     def _remove_unchanged(self, files: set[tuple[str, str]]) -> None:
         for name, digest in files:
-            if self.exists(name) and sha256(self.read(name)) == digest:
+            if self.exists(name) and self._hash(name) == digest:
                 self.remove(name)
 
     def _write_record(self, record: Record) -> Record:
@@ -174,9 +208,13 @@ class Results(Folder):
         self.write(f"{_RECORDS}/{record.key}.json", json.dumps(stored, default=vars).encode())
         return record
 
-    def _read_record(self, name: str) -> Record:
+    def _read_records(self, infos: Mapping[str, FileInfo]) -> dict[str, Record]:
+        contents = self.copies.read(infos) if self.listing else dict(zip(infos, self.each(self.read, list(infos))))
+        return {name: self._parsed(name, contents[name]) for name in infos}
+
+    def _parsed(self, name: str, data: bytes) -> Record:
         try:
-            document = json.loads(self.read(name))
+            document = json.loads(data)
             if (version := document["format_version"]) > FORMAT_VERSION:
                 raise UserError(f"{self.shown(name)}: has format version {version}; upgrade mesa-ray to read it")
             stamps = {file: Stamp(**stamp) for file, stamp in document.pop("files").items()}

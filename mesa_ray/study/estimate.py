@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize
 from mesa_ray.pipeline.runs import Run
 from mesa_ray.pipeline.timeline import snapshot_bytes
 from mesa_ray.report.text import counted
-from mesa_ray.training.sizing import operations, stack_width, training_bytes
+from mesa_ray.training.sizing import CORE_SPEED, operations, playing_operations, stack_width, training_bytes
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
 
-# Operations a second that a laptop's core sustains, and a guess for a recent data-centre GPU.
-_CORE_SPEED = 1e11
-_GPU_SPEED = 3e13
+_GPU_SPEED = 3e13  # operations a second: a guess for a recent data-centre GPU
 _START_AND_REPORT_SECONDS = 30
 _BYTES_PER_PARAMETER = 18
 _BYTES_PER_EVALUATION = 180_000
@@ -22,7 +19,6 @@ _BYTES_PER_ROW = 150
 _RAY_BYTES = 1.6e9
 _WORKER_BYTES = 0.45e9
 _BACKWARD_PASS_BYTES = 0.6e9
-_MEAN_STEPS = 160  # of a patched episode
 _CORE_SECONDS_PER_PAIR = 2  # of what does not grow with the width: its tables, and the world
 
 
@@ -47,9 +43,7 @@ class PairWork:
 
     @property
     def operations(self) -> float:
-        layers = pairwise((DEFAULT_WORLD.observation_size, *self.size.widths, DEFAULT_WORLD.action_size))
-        products = sum(inputs * outputs for inputs, outputs in layers)
-        return self.episodes * _MEAN_STEPS * 2 * products
+        return playing_operations(DEFAULT_WORLD, self.size.widths, self.episodes)
 
     @property
     def memory(self) -> float:
@@ -92,7 +86,7 @@ def seconds(runs: Sequence[Run], pairs: Sequence[PairWork], cores: int, on_gpu: 
     fixed = _START_AND_REPORT_SECONDS + sum(pair.core_seconds for pair in pairs) / cores
     if on_gpu:
         return fixed + (training + patching) / _GPU_SPEED
-    return fixed + (training / min(cores, len(runs) or 1) + patching / cores) / _CORE_SPEED
+    return fixed + (training / min(cores, len(runs) or 1) + patching / cores) / CORE_SPEED
 
 
 def forecast(runs: Sequence[Run], pairs: Sequence[PairWork], cores: int, on_gpu: bool, snapshots: int) -> str:

@@ -23,10 +23,11 @@ from mesa_ray.store.formats import read_table
 from mesa_ray.store.outputs import as_files, present_files
 from mesa_ray.store.results import Results, fingerprint
 from mesa_ray.store.versions import job_versions
-from mesa_ray.study.pairs import choose_pair_sets
+from mesa_ray.study.pairs import brought_pair_set, choose_pair_sets
 from mesa_ray.study.registry import Registry
-from mesa_ray.study.session import Session, Task
+from mesa_ray.study.session import Session
 from mesa_ray.study.study import Study
+from mesa_ray.study.tasks import Task
 
 PLAN_KEY = "plan/phase6"
 UNSETTLED = "unsettled"  # in place of a plan's inputs, so that the next patch stage chooses again
@@ -141,6 +142,18 @@ def _is_left_alone(pair_set: PairSet, owner: str | None, study: Study) -> bool:
         return True
     asks_for_pairs = "pairs" in settings.model_fields_set
     return not asks_for_pairs and pair_set.origin != Origin.BUNDLED and owner != study.name
+
+
+def known_before_training(results: Results, study: Study) -> PairSet | None:
+    """The headline set that the patch stage will run, if it is not of the study's own policies."""
+    if not all(isinstance(member, Policy) for pair in study.named_pairs.values() for member in pair):
+        return None
+    pair_set = brought_pair_set(results, study, Catalogue([], []))
+    before = Plan.read(results)
+    for old in before.pair_sets:
+        if pair_set and old.name == pair_set.name and _is_left_alone(old, before.owners.get(old.name), study):
+            return None
+    return pair_set
 
 
 def complete_pair_sets(session: Session, experiments: Sequence[Experiment], pair_sets: Sequence[PairSet]) -> None:

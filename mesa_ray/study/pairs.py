@@ -1,6 +1,7 @@
 """Which pairs a study asks about: bundled, named, or found among its policies."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -130,6 +131,31 @@ def _replicate(seed_pairs: SeedPairs) -> Replicate:
     return Replicate(name, seed_pairs.condition, seed_pairs.tier, seed_pairs.seed)
 
 
+def _pair_set(study: Study, origin: Origin, pairs: dict[Role, PairSource]) -> PairSet:
+    """With the settings of the headline set."""
+    settings = study.file.phase6
+    return PairSet(
+        origin,
+        pairs,
+        episodes=settings.episodes,
+        min_gap=settings.min_gap,
+        layer=settings.layer,
+        controls=settings.controls,
+        choose_on=spans(CHOOSING_SEEDS[: settings.fresh_episodes]),
+        test_on=spans(TESTING_SEEDS[: settings.fresh_episodes]),
+    )
+
+
+def brought_pair_set(results: Results, study: Study, catalogue: Catalogue) -> PairSet | None:
+    """The headline set, if the study names its pairs or takes the bundled ones."""
+    if study.named_pairs:
+        return _pair_set(study, Origin.NAMED, _named_sources(results, study, catalogue))
+    if study.file.phase6.pairs == Origin.BUNDLED:
+        bundled = {role: PairSource(*map(PolicySource.bundled, PAIRS[role])) for role in Role}
+        return _pair_set(study, Origin.BUNDLED, bundled)
+    return None
+
+
 def choose_pair_sets(results: Results, study: Study, catalogue: Catalogue) -> tuple[list[PairSet], pd.DataFrame]:
     """The headline set and the replicates, and the table of candidates."""
     settings = study.file.phase6
@@ -137,26 +163,16 @@ def choose_pair_sets(results: Results, study: Study, catalogue: Catalogue) -> tu
         catalogue, settings.episodes, settings.min_gap, partial(_check_comparable, results), study.registry.world
     )
     own, candidates = finder.find()
-    pair_set = partial(
-        PairSet,
-        episodes=settings.episodes,
-        min_gap=settings.min_gap,
-        choose_on=spans(CHOOSING_SEEDS[: settings.fresh_episodes]),
-        test_on=spans(TESTING_SEEDS[: settings.fresh_episodes]),
-    )
-    headline = partial(pair_set, layer=settings.layer, controls=settings.controls)
     pair_sets = []
-    if study.named_pairs:
-        pair_sets.append(headline(Origin.NAMED, _named_sources(results, study, catalogue)))
-    elif settings.pairs == Origin.BUNDLED:
-        bundled = {role: PairSource(*map(PolicySource.bundled, PAIRS[role])) for role in Role}
-        pair_sets.append(headline(Origin.BUNDLED, bundled))
+    if brought := brought_pair_set(results, study, catalogue):
+        pair_sets.append(brought)
     elif settings.pairs == Origin.OWN and own:
-        pair_sets.append(headline(Origin.OWN, _own_sources(min(own, key=_headline_rank))))
-    if settings.replicate:
-        controls = _replicates_controls(study)
-        for found in own:
-            pair_sets.append(pair_set(Origin.OWN, _own_sources(found), controls=controls, replicate=_replicate(found)))
+        pair_sets.append(_pair_set(study, Origin.OWN, _own_sources(min(own, key=_headline_rank))))
+    for found in own if settings.replicate else ():
+        pair_set = _pair_set(study, Origin.OWN, _own_sources(found))
+        pair_sets.append(
+            replace(pair_set, layer=None, controls=_replicates_controls(study), replicate=_replicate(found))
+        )
     if catalogue.evaluated:
         seeds = {found.seed for found in own}
         say(f"Training seeds with a protected and a collapsed policy of their own: {len(seeds) or 'none'}.")

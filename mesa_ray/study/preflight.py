@@ -31,9 +31,11 @@ from mesa_ray.study.study import Study
 def check_outputs_are_ours(results: Results, registry: Registry, unwritten: Collection[Output] = ()) -> None:
     if any(names.PAGE in record.files and results.exists(names.PAGE) for record in results.records("command")):
         raise UserError(f"{results.shown(names.PAGE)}: is a command's, and would be replaced; choose another --out")
-    if any(record.damaged for kind in ("tables", "report", "plan") for record in results.records(kind)):
+    records = [record for kind in ("tables", "report", "plan") for record in results.records(kind)]
+    if any(record.damaged for record in records):
         return  # Its files cannot be told from the user's. Writing them sets aside what differs.
-    results.check_ours(present_files(results, [output for output in registry.outputs if output not in unwritten]))
+    present = present_files(results, [output for output in registry.outputs if output not in unwritten])
+    results.check_ours(results.touched(present, records))
 
 
 def _say_what_depends_on(results: Results, slugs: Sequence[str], change: str) -> None:
@@ -127,13 +129,12 @@ def _check_disk(results: Results, missing: Sequence[Run], snapshots: int) -> Non
         raise UserError(f"{results.location}: has only {free / 1e6:,.0f} MB free; make room or choose another --out")
 
 
-def preflight(study: Study, results: Results, stages: set[str], hardware: Hardware) -> list[Run]:
+def preflight(study: Study, results: Results, catalogue: Catalogue, stages: set[str], hardware: Hardware) -> list[Run]:
     """Gives the policies to train."""
     remedy = "put that back, or choose another --out"
     dropped = history.dropped_imports(results, study)
     untrained = [run for run in study.runs if run.slug in dropped or not finished(results, run, remedy)]
     imports = [entry for entry in study.imports if entry.is_missing(results)]
-    catalogue = Catalogue.read(results)
     arriving = [run.planned_policy() for run in (*untrained, *(entry.run for entry in imports))]
     for policy in (*arriving, *catalogue.waiting):
         results.check_ours(evaluation_files(policy), evaluation_key(policy))

@@ -16,11 +16,12 @@ from mesa_ray.pipeline.tables import (
     pair_tables,
     policy_tables_key,
 )
+from mesa_ray.report.figures import Gallery, orders_of
 from mesa_ray.report.findings import Findings
 from mesa_ray.store import names
 from mesa_ray.store.earlier import shelve
 from mesa_ray.store.outputs import present_files
-from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.store.results import Record, Results, fingerprint
 from mesa_ray.store.versions import source_digest
 from mesa_ray.study import pair_plan, policy_plan
 from mesa_ray.study.registry import Registry
@@ -62,11 +63,27 @@ def _withdraw_unwanted(results: Results, registry: Registry, plan: pair_plan.Pla
             shelve(results, record, "no experiment writes them any longer")
 
 
-def write_tables(session: RaySession, registry: Registry, catalogue: Catalogue, force: bool = False) -> None:
+def _publish_tables(session: RaySession, table_sets: list[TableSet]) -> None:
+    results = session.results
+    if session.does_itself([tables.core_seconds for tables in table_sets]):
+        with session.progress("Writing tables", len(table_sets)) as advance:
+            for tables in table_sets:
+                tables.publish(tables.subject(results))
+                advance(1)
+        return
+    cluster = session.cluster
+    from mesa_ray.distributed.tables import publish_tables
+
+    session.release_actors()
+    with session.progress("Writing tables", 1):
+        publish_tables(cluster, results, session.token, table_sets)
+
+
+def write_tables(session: RaySession, registry: Registry, catalogue: Catalogue) -> None:
     results = session.results
 
     def is_stale(tables: TableSet | PooledTables) -> bool:
-        return force or not results.current(tables.key, tables.inputs)
+        return not results.current(tables.key, tables.inputs)
 
     plan = pair_plan.Plan.read(results)
     _withdraw_unwanted(results, registry, plan)
@@ -84,12 +101,7 @@ def write_tables(session: RaySession, registry: Registry, catalogue: Catalogue, 
             stale.append(tables)
 
     if stale:
-        cluster = session.cluster
-        from mesa_ray.distributed.tables import publish_tables
-
-        session.release_actors()
-        with session.progress("Writing tables", 1):
-            publish_tables(cluster, results, session.token, stale)
+        _publish_tables(session, stale)
     replicates = [tables for tables in of_pairs if tables.pair_set.replicate]
     pooled = PooledTables(registry.pair_experiments, replicates, KeyColumns.of(catalogue.evaluated))
     if is_stale(pooled):
@@ -105,8 +117,22 @@ def _unseen_by_stage(results: Results, registry: Registry, catalogue: Catalogue)
     return unseen
 
 
-def write_report(results: Results, registry: Registry, catalogue: Catalogue, force: bool = False) -> list[str]:
+def _publish_report(
+    session: RaySession, registry: Registry, findings: Findings, gallery: Gallery, inputs: str
+) -> Record:
+    from mesa_ray.report.build import build_report
+
+    contributions = [experiment.contribution(findings) for experiment in registry.experiments]
+    orders = orders_of(contributions, findings)
+    figures = gallery.figures(orders, session.map)
+    files, headlines = build_report(contributions, findings, figures.values())
+    about = {"headlines": headlines, "figures": gallery.describe(orders, figures)}
+    return session.results.publish(REPORT_KEY, inputs, files, about)
+
+
+def write_report(session: RaySession, registry: Registry, catalogue: Catalogue) -> list[str]:
     """Gives the lines that sum the report up."""
+    results = session.results
     hashes: dict[str, str] = {}
     for record in (*results.records("tables"), results.record(pair_plan.PLAN_KEY)):
         if record and record.inputs:
@@ -114,16 +140,11 @@ def write_report(results: Results, registry: Registry, catalogue: Catalogue, for
     title = " + ".join(study.name for study in stored_studies(results)) or "search"
     unseen = _unseen_by_stage(results, registry, catalogue)
     versions = [(experiment.name, experiment.version_inputs) for experiment in registry.experiments]
-    inputs = fingerprint(
-        source_digest(), versions, registry.world.proxy_name, registry.world.description, title, unseen, hashes
-    )
-    report = results.current(REPORT_KEY, inputs)
-    if force or not report:
-        from mesa_ray.report.build import build_report
-
+    setting = fingerprint(source_digest(), versions, registry.world.proxy_name, registry.world.description)
+    inputs = fingerprint(setting, title, unseen, hashes)
+    report = results.record(REPORT_KEY)
+    if not report or not results.is_current(report, inputs):
+        findings = Findings(results, hashes, title, unseen, world=registry.world)
         with progress("Writing the report", 1):
-            findings = Findings(results, hashes, title, unseen, world=registry.world)
-            contributions = [experiment.contribution(findings) for experiment in registry.experiments]
-            files, headlines = build_report(contributions, findings)
-            report = results.publish(REPORT_KEY, inputs, files, {"headlines": headlines})
+            report = _publish_report(session, registry, findings, Gallery(results, report, setting, hashes), inputs)
     return report.about["headlines"]

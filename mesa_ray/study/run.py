@@ -59,17 +59,23 @@ def run_study(
         pairs.check_before_training(study)
     if dry_run:
         results.check_may_be_written()
-        if damaged := damaged_records(results):
-            say(f"A run first mends the records of {some_of(damaged)}, and may then have less to do than this.")
-        preflight(study, results, chosen, hardware)
+        with results.listed():
+            if damaged := damaged_records(results):
+                say(f"A run first mends the records of {some_of(damaged)}, and may then have less to do than this.")
+            preflight(study, results, Catalogue.read(results), chosen, hardware)
         return results
 
     with ray_session(results, hardware, study.registry.ingredients) as session:
         repair(results, study.registry, study.runs)
-        missing = preflight(study, results, chosen, hardware)
+        catalogue = Catalogue.read(results)
+        missing = preflight(study, results, catalogue, chosen, hardware)
+        changes_policies = missing or study.imports or history.dropped_imports(results, study)
         loose_policies.give_way(results, [*missing, *(entry.run for entry in study.imports)])
         _take_in(results, study)
-        failures = _run_stages(session, study, chosen, missing)
+        failures = _train(session, study, chosen, missing)
+        if changes_policies:
+            catalogue = Catalogue.read(results)
+        failures += _run_later_stages(session, study, chosen, catalogue)
     if failures:
         others = f" (and {len(failures) - 1} more failures)" if len(failures) > 1 else ""
         raise UserError(f"{failures[0]}{others}. What finished is kept.")
@@ -84,17 +90,16 @@ def rebuild_report(out: str | os.PathLike[str], registry: Registry, hardware: Ha
     if not results.records("study") and not stored_searches(results):
         loose_policies.check_has_loose_policies(results, registry.ingredients)
     check_has_needed_plugins(results, registry)
-    with ray_session(results, hardware, registry.ingredients) as session:
+    with ray_session(results, hardware, registry.ingredients, is_command=True) as session:
         repair(results, registry)
         check_outputs_are_ours(results, registry, unwritten_by_report(results, registry))
         record_plugins(results, registry)
         if is_shadow_field(registry.world):
             loose_policies.take_in_loose(results, registry.ingredients)
-        catalogue = _evaluate(session, new_too=False)
+        catalogue = _evaluate(session, Catalogue.read(results), new_too=False)
         pair_plan.withdraw_outdated(results, registry, catalogue)
-        reporting.write_tables(session, registry, catalogue, force=True)
-        session.stop_ray()
-        _conclude(session, registry, catalogue, force=True)
+        reporting.write_tables(session, registry, catalogue)
+        _conclude(session, registry, catalogue)
 
 
 def _take_in(results: Results, study: Study) -> None:
@@ -110,14 +115,20 @@ def _take_in(results: Results, study: Study) -> None:
             entry.publish(results)
 
 
-def _run_stages(session: RaySession, study: Study, chosen: set[str], missing: list[Run]) -> list[str]:
+def _train(session: RaySession, study: Study, chosen: set[str], missing: list[Run]) -> list[str]:
+    """Gives a line for each failure."""
+    failures = train_grids(session, study, missing, chosen) if missing else []
+    if study.search and "train" in chosen:
+        failures += run_search(session, study, study.search)
+    return failures
+
+
+def _run_later_stages(session: RaySession, study: Study, chosen: set[str], catalogue: Catalogue) -> list[str]:
     """Gives a line for each failure."""
     results = session.results
     registry = study.registry
-    failures = train_grids(session, study, missing) if missing else []
-    if study.search and "train" in chosen:
-        failures += run_search(session, study, study.search)
-    catalogue = _evaluate(session, new_too=EVALUATE in chosen)
+    failures = []
+    catalogue = _evaluate(session, catalogue, new_too=EVALUATE in chosen)
     pair_plan.withdraw_outdated(results, registry, catalogue)
     for stage in registry.optional_stages:
         if stage in chosen:
@@ -128,7 +139,6 @@ def _run_stages(session: RaySession, study: Study, chosen: set[str], missing: li
         except UserError as error:  # A pair that turns out unusable should not cost the user the policies' tables.
             failures.append(str(error))
     reporting.write_tables(session, registry, catalogue)
-    session.stop_ray()
     if "report" in chosen or results.record(reporting.REPORT_KEY):  # Notes must never lag behind their tables.
         _conclude(session, registry, catalogue)
     own = {run.slug for run in study.runs}
@@ -136,18 +146,17 @@ def _run_stages(session: RaySession, study: Study, chosen: set[str], missing: li
     return failures + [f"{policy.training_slug}: {policy.failure}" for policy in failed]
 
 
-def _conclude(session: RaySession, registry: Registry, catalogue: Catalogue, force: bool = False) -> None:
+def _conclude(session: RaySession, registry: Registry, catalogue: Catalogue) -> None:
     results = session.results
     session.activity.begin("Writing the report")
-    for line in reporting.write_report(results, registry, catalogue, force):
+    for line in reporting.write_report(session, registry, catalogue):
         say(with_folder(line, results.location))
     say(f"Report: {results.shown(names.PAGE)}")
 
 
-def _evaluate(session: RaySession, new_too: bool) -> Catalogue:
+def _evaluate(session: RaySession, catalogue: Catalogue, new_too: bool) -> Catalogue:
     """A policy that was in the tables stays there, so an evaluation that is damaged or outdated is always redone."""
     results = session.results
-    catalogue = Catalogue.read(results)
     wanted = [
         policy
         for policy in catalogue.waiting

@@ -5,21 +5,25 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from mesa_ray.distributed.connection import connect, under_job
+from mesa_ray.distributed.private import local_cores
 from mesa_ray.errors import UserError
 from mesa_ray.pipeline.experiment import Experiment, PairExperiment
+from mesa_ray.pipeline.gpu_check import ready_for_patching
 from mesa_ray.pipeline.jobs import Job, batched
-from mesa_ray.pipeline.machine import Gpu
-from mesa_ray.pipeline.shards import missing_shards
+from mesa_ray.pipeline.machine import Gpu, resolve_device
 from mesa_ray.pipeline.subject import Subject
 from mesa_ray.pipeline.worker import Worker
+from mesa_ray.store.folder import Item, Result
 from mesa_ray.store.inputs import user_path
 from mesa_ray.store.lock import exclusive
 from mesa_ray.store.results import Results
 from mesa_ray.study.activity import Activity, announced
 from mesa_ray.study.hardware import Hardware
+from mesa_ray.study.in_process import MOST_THREADS, is_quick, run_in_threads, run_in_turn
+from mesa_ray.study.tasks import Task, experiment_tasks, missing_tasks
 from mesa_ray.study.terminal import progress
 from mesa_ray.training.objectives import Ingredients
 from mesa_ray.worlds.known import BUILT_IN, Worlds
@@ -27,6 +31,8 @@ from mesa_ray.worlds.known import BUILT_IN, Worlds
 if TYPE_CHECKING:
     from mesa_ray.distributed.actors import ActorPool
     from mesa_ray.distributed.resources import Cluster
+
+_ITEMS_WORTH_WORKERS = 10
 
 
 def open_results(out: str | os.PathLike[str], worlds: Worlds = BUILT_IN) -> Results:
@@ -40,11 +46,6 @@ def open_results(out: str | os.PathLike[str], worlds: Worlds = BUILT_IN) -> Resu
     return Results(out, worlds.own)
 
 
-class Task(NamedTuple):
-    job: Job
-    activity: str  # what the terminal says
-
-
 class Session:
     results: Results
 
@@ -53,43 +54,13 @@ class Session:
 
     def complete(self, tasks: Iterable[Task], may_use_gpu: bool = False) -> None:
         """Runs those of the jobs whose shards are missing, each after the jobs that it needs."""
-        waiting = self._missing(tasks)
-        while waiting:
-            unwritten = {shard for task in waiting for shard in task.job.shards}
-            ready: list[Task] = []
-            later: list[Task] = []
-            for task in waiting:
-                needed = {shard for need in task.job.needs for shard in need.shards}
-                if needed & unwritten:
-                    later.append(task)
-                else:
-                    ready.append(task)
-            activity, _ = Counter(task.activity for task in ready).most_common(1)[0]
-            self.run_jobs(activity, [task.job for task in ready], may_use_gpu)
-            waiting = later
+        if missing := missing_tasks(self.results, tasks):
+            activity, _ = Counter(task.activity for task in missing).most_common(1)[0]
+            self.run_jobs(activity, [task.job for task in missing], may_use_gpu)
 
     def complete_experiments(self, experiments: Sequence[Experiment], subjects: Iterable[Subject]) -> None:
-        """One subject's jobs stand together, so that a worker can keep its pair loaded."""
-        tasks = [
-            Task(job, experiment.activity)
-            for subject in subjects
-            if subject.is_usable
-            for experiment in experiments
-            for job in experiment.jobs(subject)
-        ]
-        self.complete(tasks, may_use_gpu=any(isinstance(experiment, PairExperiment) for experiment in experiments))
-
-    def _missing(self, tasks: Iterable[Task]) -> list[Task]:
-        """Each once, and with the missing jobs that they need."""
-        missing: dict[tuple[str, ...], Task] = {}
-        unchecked = list(tasks)
-        while unchecked:
-            absent = missing_shards(self.results, (shard for task in unchecked for shard in task.job.shards))
-            found = [task for task in unchecked if absent.intersection(task.job.shards)]
-            for task in found:
-                missing.setdefault(tuple(task.job.shards), task)
-            unchecked = [Task(need, task.activity) for task in found for need in task.job.needs]
-        return list(missing.values())
+        may_use_gpu = any(isinstance(experiment, PairExperiment) for experiment in experiments)
+        self.complete(experiment_tasks(experiments, subjects), may_use_gpu)
 
 
 class InProcessSession(Session):
@@ -100,12 +71,11 @@ class InProcessSession(Session):
         self.worker = Worker(results, device)
 
     def run_jobs(self, activity: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
-        for job in batched(jobs, on_gpu=self.worker.device != "cpu"):
-            job.run(self.worker)
+        run_in_turn(self.worker, batched(jobs, on_gpu=self.worker.device != "cpu"))
 
 
 class RaySession(Session):
-    """Its Ray starts only when some work needs it."""
+    """Its Ray starts only when some work needs it. A study's jobs always do; a command's quick ones do not."""
 
     def __init__(
         self, results: Results, token: str, hardware: Hardware, cleanup: ExitStack, activity: Activity, own: Ingredients
@@ -115,6 +85,8 @@ class RaySession(Session):
         self.results = results
         self.token = token
         self.wants_dashboard = False
+        self.is_command = False
+        self.has_ray = False
         self.first_demand = (1, 1)  # the CPUs, or the GPUs, to ask for if the cluster has no nodes yet
         self._hardware = hardware
         self._cleanup = cleanup
@@ -129,6 +101,7 @@ class RaySession(Session):
 
         self._cleanup.enter_context(by_value(self._own.functions))
         self._cleanup.callback(self.release_actors)
+        self.has_ray = True
         return cluster
 
     @cached_property
@@ -136,22 +109,48 @@ class RaySession(Session):
         return self._hardware.choose_gpu(self.cluster, *self.first_demand)
 
     def run_jobs(self, activity: str, jobs: Sequence[Job], may_use_gpu: bool = False) -> None:
+        if self.does_itself([job.core_seconds for job in jobs]):
+            self._run_in_process(activity, jobs, may_use_gpu)
+            return
+        on_gpu = may_use_gpu and self.gpu is not None
+        pool = self.pool(on_gpu)
+        jobs = batched(jobs, on_gpu)
+        with self.progress(activity, pool.queue.left + len(jobs)) as advance:
+            pool.queue.add(jobs)
+            pool.finish(lambda: advance(1))
+
+    def does_itself(self, core_seconds: Sequence[float | None]) -> bool:
+        """Whether work of these lengths stays in this process."""
+        return self.is_command and not self.has_ray and self._hardware.is_local and is_quick(core_seconds)
+
+    def _run_in_process(self, activity: str, jobs: Sequence[Job], may_use_gpu: bool) -> None:
+        device = ready_for_patching(resolve_device(self._hardware.device)) if may_use_gpu else "cpu"
+        threads = min(self._hardware.cpus or local_cores(), MOST_THREADS) if device == "cpu" else 1
+        jobs = batched(jobs, on_gpu=device != "cpu")
+        with self.progress(activity, len(jobs)) as advance:
+            run_in_threads([Worker(self.results, device) for _ in range(threads)], jobs, lambda: advance(1))
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """On Ray's workers, if it is running anyway and there is enough to make up for their imports."""
+        if not self.has_ray or len(items) < _ITEMS_WORTH_WORKERS:
+            return [function(item) for item in items]
+        self.release_actors()
+        return self.cluster.map(function, items)
+
+    def pool(self, on_gpu: bool) -> "ActorPool":
         cluster = self.cluster
         from mesa_ray.distributed.actors import ActorPool
 
-        on_gpu = may_use_gpu and self.gpu is not None
         if self._pool is None or self._pool.on_gpu != on_gpu:
             self.release_actors()
             self._pool = ActorPool(cluster, self.results, self.token, on_gpu)
-        jobs = batched(jobs, on_gpu)
-        with self.progress(activity, len(jobs)) as advance:
-            self._pool.run(jobs, lambda: advance(1))
+        return self._pool
 
     @contextmanager
     def progress(self, doing: str, total: float) -> Iterator[Callable[[float], None]]:
-        """In the terminal, and for `mesa-ray status`. Gives a function that takes how much more is done."""
+        """While workers work. Gives a function that takes how much more is done, for the terminal and `status`."""
         self.activity.begin(doing)
-        with progress(doing, total) as advance_bar:
+        with self.results.unlisted(), progress(doing, total) as advance_bar:
 
             def advance(amount: float) -> None:
                 advance_bar(amount)
@@ -159,8 +158,13 @@ class RaySession(Session):
 
             yield advance
 
+    @property
+    def has_actors(self) -> bool:
+        return self._pool is not None
+
     def stop_ray(self) -> None:
         self._cleanup.close()
+        self.has_ray = False
 
     def release_actors(self) -> None:
         if self._pool:
@@ -169,10 +173,15 @@ class RaySession(Session):
 
 
 @contextmanager
-def ray_session(results: Results, hardware: Hardware, own: Ingredients | None = None) -> Iterator[RaySession]:
+def ray_session(
+    results: Results, hardware: Hardware, own: Ingredients | None = None, is_command: bool = False
+) -> Iterator[RaySession]:
     """Holds the whole folder. `own` has the user's functions that its workers need."""
-    with exclusive(results) as token, announced(results) as activity, ExitStack() as cleanup:
-        yield RaySession(results, token, hardware, cleanup, activity, own or Ingredients())
+    with exclusive(results) as token, announced(results) as activity, results.listed(), ExitStack() as cleanup:
+        session = RaySession(results, token, hardware, cleanup, activity, own or Ingredients())
+        session.is_command = is_command
+        yield session
+        results.copies.save()
 
 
 @contextmanager

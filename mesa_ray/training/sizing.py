@@ -1,6 +1,12 @@
 """How much work training is, and the stack widths and compilation that follow from it."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 from mesa_ray.training.settings import Settings
+from mesa_ray.worlds.world import World
+
+CORE_SPEED = 1e11  # the operations a second that a laptop's core sustains
 
 _CPU_STACK_PARAMETERS = 2**20
 _CPU_STACK_LIMIT = 16
@@ -9,11 +15,19 @@ _GPU_STACK_PARAMETERS = 2**26
 _GPU_STACK_LIMIT = 512  # Wider stacks gain little, and would leave other cards idle.
 _GPU_SHARE = 0.4  # of its free memory: a recorded graph keeps its own copy of an update's tensors
 _STEPS_THAT_REPAY_COMPILING = 5000
+_USUAL_SHARE_OF_THE_HORIZON = 0.8
 
 
 def operations(settings: Settings) -> float:
     """Floating-point operations to train one policy: a forward pass, and each epoch's forward and backward ones."""
     return settings.updates * settings.samples * settings.parameter_count * (2 + 6 * settings.epochs)
+
+
+def playing_operations(world: World, widths: Sequence[int], episodes: int) -> float:
+    """To play so many episodes with an actor that has these hidden layers."""
+    layers = pairwise((world.observation_size, *widths, world.action_size))
+    products = sum(inputs * outputs for inputs, outputs in layers)
+    return episodes * _USUAL_SHARE_OF_THE_HORIZON * world.horizon * 2 * products
 
 
 def training_bytes(settings: Settings) -> int:

@@ -16,9 +16,11 @@ from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.shards import shard_file
 from mesa_ray.pipeline.worker import PairSource, Worker
+from mesa_ray.policy.network import Policy
 from mesa_ray.store.formats import parquet_bytes
 from mesa_ray.store.results import Results
 from mesa_ray.store.versions import version_tag
+from mesa_ray.training.sizing import CORE_SPEED, playing_operations
 
 EPISODES_PER_SHARD = 8
 
@@ -56,6 +58,7 @@ class AblationJob(Job):
     fill: str
     episodes: tuple[int, ...]
     mode: Mode = Mode.REPLAY
+    core_seconds: float | None = None  # type: ignore[assignment]
 
     version = 1  # Raise it when these jobs' results change.
 
@@ -104,6 +107,13 @@ def ablation_jobs(
         block = tuple(episodes[start : start + EPISODES_PER_SHARD])
         jobs += [AblationJob(pair, (columns,), direction, fill, block, mode) for direction in directions]
     return jobs
+
+
+def with_core_seconds(job: AblationJob, policy: Policy) -> AblationJob:
+    """The job, told how long it takes with a pair of that policy's shape."""
+    episodes = sum(len(subspace.Q) + 1 for subspace in job.subspaces) * len(job.episodes)
+    networks = 2 if job.mode == Mode.LIVE else 1
+    return replace(job, core_seconds=networks * playing_operations(policy.world, policy.widths, episodes) / CORE_SPEED)
 
 
 def read_ablation(results: Results, jobs: Sequence[AblationJob]) -> pd.DataFrame:

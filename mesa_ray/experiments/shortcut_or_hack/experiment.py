@@ -135,6 +135,7 @@ class ShortcutOrHack(PolicyExperiment):
     outputs = (RETURNS,)
     plots = (PLOT,)
     activity = "Finding what the policies earn"
+    job_seconds = 0.3
 
     def is_for(self, world: World) -> bool:
         return offers(world, "oracle_action", "proxy_action")

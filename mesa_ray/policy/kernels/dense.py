@@ -57,7 +57,10 @@ def _through_tanh(grad: Array, output: Array) -> Array:
 
 @inlined
 def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch: Array, pairs: bool) -> None:
-    """`out = tanh(a b + extra)`, `out = a b · (1 - extra²)` or `out = a b + extra`, four rows at a time."""
+    """`out = tanh(a b + extra)`, `out = a b · (1 - extra²)` or `out = a b + extra`, six rows at a time.
+
+    Their sums and a row of `b` just fit in the vector registers, which is why each has a name of its own.
+    """
     last = a.shape[0] - 1
     for j in range(0, b.shape[1], LANES):
         # A strip of a wider matrix falls on few cache sets, so it is worth a copy.
@@ -65,33 +68,40 @@ def _product(a: Array, b: Array, extra: Array, out: Array, finish: int, scratch:
         if b.shape[1] > LANES:
             for k in range(len(b)):
                 store(scratch, k, 0, load(b, k, j))
-        for i0 in range(0, last + 1, 4):
+        for i0 in range(0, last + 1, 6):
             # A short last tile repeats its last row.
             i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+            i4, i5 = min(i0 + 4, last), min(i0 + 5, last)
             if finish == _TANH:
-                c0 = c1 = c2 = c3 = load(extra, 0, j)
+                c0 = c1 = c2 = c3 = c4 = c5 = load(extra, 0, j)
             elif finish == _ADD:
-                c0, c1, c2, c3 = load(extra, i0, j), load(extra, i1, j), load(extra, i2, j), load(extra, i3, j)
+                c0, c1, c2 = load(extra, i0, j), load(extra, i1, j), load(extra, i2, j)
+                c3, c4, c5 = load(extra, i3, j), load(extra, i4, j), load(extra, i5, j)
             else:
-                c0 = c1 = c2 = c3 = full(0.0)
+                c0 = c1 = c2 = c3 = c4 = c5 = full(0.0)
             for k in range(a.shape[1]):
                 row = load(strip, k, 0)
-                a0, a1, a2, a3 = spread(a, i0, k), spread(a, i1, k), spread(a, i2, k), spread(a, i3, k)
                 if pairs:
-                    c0, c1 = fma_pairs(a0, row, c0), fma_pairs(a1, row, c1)
-                    c2, c3 = fma_pairs(a2, row, c2), fma_pairs(a3, row, c3)
+                    c0, c1 = fma_pairs(spread(a, i0, k), row, c0), fma_pairs(spread(a, i1, k), row, c1)
+                    c2, c3 = fma_pairs(spread(a, i2, k), row, c2), fma_pairs(spread(a, i3, k), row, c3)
+                    c4, c5 = fma_pairs(spread(a, i4, k), row, c4), fma_pairs(spread(a, i5, k), row, c5)
                 else:
-                    c0, c1, c2, c3 = fma(a0, row, c0), fma(a1, row, c1), fma(a2, row, c2), fma(a3, row, c3)
+                    c0, c1 = fma(spread(a, i0, k), row, c0), fma(spread(a, i1, k), row, c1)
+                    c2, c3 = fma(spread(a, i2, k), row, c2), fma(spread(a, i3, k), row, c3)
+                    c4, c5 = fma(spread(a, i4, k), row, c4), fma(spread(a, i5, k), row, c5)
             if finish == _TANH:
-                c0, c1, c2, c3 = _tanh(c0), _tanh(c1), _tanh(c2), _tanh(c3)
+                c0, c1, c2 = _tanh(c0), _tanh(c1), _tanh(c2)
+                c3, c4, c5 = _tanh(c3), _tanh(c4), _tanh(c5)
             elif finish == _THROUGH_TANH:
-                h0, h1, h2, h3 = load(extra, i0, j), load(extra, i1, j), load(extra, i2, j), load(extra, i3, j)
-                c0, c1 = _through_tanh(c0, h0), _through_tanh(c1, h1)
-                c2, c3 = _through_tanh(c2, h2), _through_tanh(c3, h3)
+                c0, c1 = _through_tanh(c0, load(extra, i0, j)), _through_tanh(c1, load(extra, i1, j))
+                c2, c3 = _through_tanh(c2, load(extra, i2, j)), _through_tanh(c3, load(extra, i3, j))
+                c4, c5 = _through_tanh(c4, load(extra, i4, j)), _through_tanh(c5, load(extra, i5, j))
             store(out, i0, j, c0)
             store(out, i1, j, c1)
             store(out, i2, j, c2)
             store(out, i3, j, c3)
+            store(out, i4, j, c4)
+            store(out, i5, j, c5)
 
 
 @inlined

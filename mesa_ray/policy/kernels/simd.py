@@ -15,7 +15,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from mesa_ray.policy.kernels.jit import target_features
 
 _FEATURES = target_features()
-# Four rows of this many lanes fill half of the vector registers.
+# Six rows of this many lanes fill three quarters of the vector registers.
 LANES = 64 if "+avx512f" in _FEATURES else 16
 HAS_BF16_PRODUCTS = "+avx512bf16" in _FEATURES
 TILE = LANES // 4
