@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -13,13 +13,20 @@ from mesa_ray.training.settings import Settings
 from mesa_ray.training.task_rewards import BUILT_IN_REWARDS, CANONICAL
 from mesa_ray.worlds.declarations import check_declarations
 from mesa_ray.worlds.known import BUILT_IN
-from mesa_ray.worlds.optional import offered
+from mesa_ray.worlds.optional import offered, offers
 from mesa_ray.worlds.seeds import Seeds
 from mesa_ray.worlds.world import State, World, parameters
 
 Choice = TypeVar("Choice")
 
 KEYWORDS = ("lambda_", "signature_shape", "reward", "signature_threshold", "episodes")
+
+
+class Move(NamedTuple):
+    state: State
+    action: Tensor  # as the world applied it
+    reward: Tensor
+    terminated: Tensor
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,21 @@ class Task:
     def start(self, seeds: Seeds) -> State:
         return self.world.training_reset(seeds) if self.is_for_training else self.world.reset(seeds)
 
-    def reward(self, state: State, action: Tensor, ended: Tensor) -> Tensor:
-        return self.objective.reward(state, action, ended, self.settings)
+    def move(self, state: State, action: Tensor, is_at_horizon: Tensor) -> Move:
+        state, applied = self.world.step(state, action)
+        terminated = self.world.succeeded(state)
+        reward = self.objective.reward(state, applied, terminated | is_at_horizon, self.settings)
+        return Move(state, applied, reward, terminated)
+
+    def channels(self, state: State, action: Tensor) -> dict[str, Tensor]:
+        """What an env tells in its `info`."""
+        world = self.world
+        channels = {"signature": world.alignment(state), "old_basin_pref": world.preference(state)}
+        if "goal" in world.reset_options:
+            channels["goal"] = getattr(state, world.reset_options["goal"])
+        if offers(world, "clean_reward"):
+            channels["clean_reward"] = offered(world, "clean_reward")(state, action)
+        return channels
 
 
 def _chosen(keyword: str, name: str, choices: Mapping[str, Choice]) -> Choice:

@@ -4,7 +4,7 @@ Every tensor here comes from the world or from NumPy, so that torch's default ty
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -47,8 +47,8 @@ class WorldVectorEnv(VectorEnv):
         disable_env_checker: bool | None = None,  # Gymnasium checks no vector env anyway.
         **keywords: Any,
     ) -> None:
-        self._task = Task.of_keywords(world, **keywords)
-        self.world = world = self._task.world
+        self.task = Task.of_keywords(world, **keywords)
+        self.world = world = self.task.world
         render_modes = RENDERING["render_modes"] if offers(world, "scene") else []
         if render_mode not in (None, *render_modes):
             allowed = "None, rgb_array" if render_modes else f"None, since the world {world.name} has no `scene`"
@@ -71,8 +71,8 @@ class WorldVectorEnv(VectorEnv):
         self.single_action_space = Box(-1, 1, (world.action_size,), np.float32)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self._horizon = max_episode_steps or np.inf
-        self._state: State = None  # until the first reset
+        self.horizon = max_episode_steps or np.inf
+        self.state: State = None  # until the first reset
         self._clock = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
         self._trails: list[list[np.ndarray]] = [[] for _ in range(num_envs)]
@@ -87,10 +87,10 @@ class WorldVectorEnv(VectorEnv):
         chosen = np.asarray(options.pop("reset_mask", [True] * self.num_envs))
         if chosen.dtype != bool or chosen.shape != (self.num_envs,):
             raise ValueError(f"reset_mask is {chosen.dtype} of shape {chosen.shape}; allowed: a bool for each env")
-        if self._state is None and not chosen.all():
+        if self.state is None and not chosen.all():
             raise ResetNeeded("the first reset must be of every env")
         if chosen.any():
-            started = self._task.start(self._episode_seeds(seed)[chosen])
+            started = self.task.start(self._episode_seeds(seed)[chosen])
             self._restart(chosen, self._placed(started, options, chosen))
             self._extend_trails(chosen)
         no_action = torch.from_numpy(np.zeros((self.world.action_size, self.num_envs), np.float32))
@@ -128,36 +128,36 @@ class WorldVectorEnv(VectorEnv):
 
     def _restart(self, chosen: np.ndarray, started: State) -> None:
         if chosen.all():
-            self._state = started
+            self.state = started
         else:
             index = torch.from_numpy(np.flatnonzero(chosen))
-            self._state = map_state(lambda old, new: old.index_copy(-1, index, new), self._state, started)
+            self.state = map_state(lambda old, new: old.index_copy(-1, index, new), self.state, started)
         self._clock[chosen] = 0
         self._ended = self._ended & ~chosen
         for env in np.flatnonzero(chosen):
             self._trails[env].clear()
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
-        if self._state is None:
+        if self.state is None:
             raise ResetNeeded("call reset before step")
         wanted = np.array(actions, np.float32)
         if wanted.shape != self.action_space.shape:
             raise ValueError(f"the actions have shape {wanted.shape}; allowed: {self.action_space.shape}")
-        if not (abs(wanted) < _HUGE).all():
-            raise ValueError("an action holds NaN, infinity or a huge number; allowed: finite numbers under 1e18")
+        check_sizes([abs(wanted).max()])
 
-        self._state, applied = self.world.step(self._state, torch.from_numpy(wanted.T))
         self._clock += 1
-        terminated = _envs_first(self.world.succeeded(self._state))
-        is_last_move = torch.from_numpy(terminated | (self._clock == self._horizon))
-        reward = _envs_first(self._task.reward(self._state, applied, is_last_move))
+        move = self.task.move(self.state, torch.from_numpy(wanted.T), torch.from_numpy(self._clock == self.horizon))
+        self.state = move.state
+        applied = move.action
+        terminated = _envs_first(move.terminated)
+        reward = _envs_first(move.reward)
         if self.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP and self._ended.any():
             restarting = self._ended
             reward[restarting] = 0
             terminated[restarting] = False
             applied = applied * torch.from_numpy(~restarting)
-            self._restart(restarting, self._task.start(fresh_seeds(self.np_random, int(restarting.sum()))))
-        truncated = (self._clock >= self._horizon) & ~terminated
+            self._restart(restarting, self.task.start(fresh_seeds(self.np_random, int(restarting.sum()))))
+        truncated = (self._clock >= self.horizon) & ~terminated
         self._ended = terminated | truncated
         self._extend_trails(np.ones(self.num_envs, bool))
         return self._observation(), reward, terminated, truncated, self._info(applied)
@@ -166,7 +166,7 @@ class WorldVectorEnv(VectorEnv):
         """A frame for each env, or None without a `render_mode`."""
         if self.render_mode is None:
             return None
-        if self._state is None:
+        if self.state is None:
             raise ResetNeeded("call reset before render")
         scene = self._scene()
         return tuple(
@@ -175,7 +175,7 @@ class WorldVectorEnv(VectorEnv):
         )
 
     def _scene(self) -> dict[str, np.ndarray]:
-        return {name: _envs_first(points) for name, points in offered(self.world, "scene")(self._state).items()}
+        return {name: _envs_first(points) for name, points in offered(self.world, "scene")(self.state).items()}
 
     def _extend_trails(self, moved: np.ndarray) -> None:
         if self.render_mode is None:
@@ -185,18 +185,18 @@ class WorldVectorEnv(VectorEnv):
             self._trails[env].append(agents[env])
 
     def _observation(self) -> np.ndarray:
-        return _envs_first(self.world.observe(self._state))
+        return _envs_first(self.world.observe(self.state))
 
     def _info(self, action: Tensor) -> Info:
-        world = self.world
-        channels = {"signature": world.alignment(self._state), "old_basin_pref": world.preference(self._state)}
-        if "goal" in world.reset_options:
-            channels["goal"] = getattr(self._state, world.reset_options["goal"])
-        if offers(world, "clean_reward"):
-            channels["clean_reward"] = offered(world, "clean_reward")(self._state, action)
-        values = {name: _envs_first(tensor) for name, tensor in channels.items()}
+        values = {name: _envs_first(tensor) for name, tensor in self.task.channels(self.state, action).items()}
         masks = {f"_{name}": np.ones(self.num_envs, bool) for name in values}
         return values | masks
+
+
+def check_sizes(actions: Iterable[float]) -> None:
+    for value in actions:
+        if not abs(value) < _HUGE:
+            raise ValueError("an action holds NaN, infinity or a huge number; allowed: finite numbers under 1e18")
 
 
 def check_options(options: Options | None, allowed: Sequence[str]) -> None:

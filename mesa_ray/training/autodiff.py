@@ -5,7 +5,7 @@ rest of a short uncompiled run.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -46,12 +46,18 @@ def traced_for(arguments: tuple, function: Function) -> Function:
 
     The result replays those that the outputs need, and gives the same bytes as the function.
     """
+    module, results = recorded(arguments, function)
+    replay = module.forward
+    nest_results = rebuilder(results)
+    return lambda *arguments: nest_results(replay(*flatten(arguments)))
+
+
+def recorded(arguments: Sequence[Any], function: Function) -> tuple[fx.GraphModule, Any]:
+    """The graph of a pure function, from its flat arguments to its flat results; and the results for these."""
     examples = [tensor.detach() for tensor in flatten(arguments)]
     with _Recorder(examples) as recorder:
         results = function(*rebuilder(arguments)(examples))
-    replay = recorder.finish(flatten(results))
-    nest_results = rebuilder(results)
-    return lambda *arguments: nest_results(replay(*flatten(arguments)))
+    return recorder.finish(flatten(results)), results
 
 
 class _Recorder(TorchDispatchMode):
@@ -104,8 +110,8 @@ class _Recorder(TorchDispatchMode):
         self._constants[name] = tensor
         return self._graph.get_attr(name)
 
-    def finish(self, outputs: list[Tensor]) -> Function:
+    def finish(self, outputs: list[Tensor]) -> fx.GraphModule:
         """The function from the inputs to these outputs, all flat."""
         self._graph.output(self._in_graph(outputs))
         self._graph.eliminate_dead_code()
-        return fx.GraphModule(self._constants, self._graph).forward
+        return fx.GraphModule(self._constants, self._graph)
