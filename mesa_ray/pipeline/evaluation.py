@@ -14,7 +14,7 @@ from mesa_ray.pipeline.worker import Worker
 from mesa_ray.store import names
 from mesa_ray.store.formats import read_table
 from mesa_ray.store.outputs import Contents, Table, as_files, within
-from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.store.results import Results, fingerprint, stamps_of
 from mesa_ray.store.versions import job_versions
 from mesa_ray.training.sizing import CORE_SPEED, playing_operations
 from mesa_ray.worlds.default import DEFAULT_WORLD
@@ -89,6 +89,7 @@ def _inputs(policy: PolicyRecord) -> str:
 def stored_scores(results: Results, policies: Sequence[PolicyRecord]) -> dict[str, Scores]:
     """By slug, for those whose very weights were evaluated, and whose tables are as written."""
     records = {record.key: record for record in results.records(_KIND)}
+    results.look_ahead(stamps_of(records.values()))
     scores = {}
     for policy in policies:
         record = records.get(evaluation_key(policy))

@@ -67,10 +67,16 @@ def ranking(means: np.ndarray) -> np.ndarray:
 
 
 def top_set(means: np.ndarray) -> np.ndarray:
-    """A mask over neurons."""
-    mask = np.zeros(means.shape, bool)
-    np.put_along_axis(mask, ranking(means)[..., : top_size(means.shape[-1])], True, -1)
-    return mask & np.isfinite(means)
+    """A mask over the first neurons of `ranking`. The nulls ask for millions, so it sorts none."""
+    size = top_size(means.shape[-1])
+    values = np.where(np.isnan(means), -np.inf, means)
+    lowest = np.partition(values, -size, axis=-1)[..., -size, None]
+    above = values > lowest
+    tied = values == lowest
+    places_left = size - above.sum(-1, keepdims=True)
+    if (tied.sum(-1, keepdims=True) > places_left).any():
+        tied &= tied.cumsum(-1) <= places_left
+    return (above | tied) & np.isfinite(means)
 
 
 def jaccard(a: np.ndarray, b: np.ndarray) -> np.ndarray:

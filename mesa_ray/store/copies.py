@@ -1,12 +1,13 @@
-"""One file with copies of an object store's records, so that a run need not ask for each of them.
+"""What runs have read of an object store, kept there in one file: each record, and the hashes of some other files.
 
-A copy counts only while its record has the size and the time that it had. So the file may be stale, or deleted.
+An entry counts only while its file has the size and the time that it had. So this one may be stale, or deleted.
 """
 
 import gzip
+import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -16,9 +17,8 @@ from pyarrow.fs import FileInfo
 from mesa_ray.errors import UserError
 from mesa_ray.store.folder import STATE, Folder
 
-_FILE = f"{STATE}/record-copies.json.gz"
+_FILE = f"{STATE}/copies.json.gz"
 _BYTES_AS_TEXT = "latin-1"  # It keeps any bytes, and a damaged record may have any.
-_NEW_COPIES_WORTH_SAVING = 32
 
 
 class _Copy(NamedTuple):
@@ -31,7 +31,7 @@ class Copies:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._latest_time = 0  # of any file seen, and so by the store's own clock
-        self._unsaved = 0
+        self._has_news = False
 
     @cached_property
     def _kept(self) -> dict[str, _Copy]:
@@ -40,28 +40,37 @@ class Copies:
             return {name: _Copy(*copy) for name, copy in stored.items()}
         return {}
 
-    def read(self, infos: Mapping[str, FileInfo]) -> dict[str, bytes]:
-        """The content of these files, as they were just listed."""
-        self._latest_time = max([self._latest_time, *(info.mtime_ns or 0 for info in infos.values())])
-        contents = {}
+    def contents(self, infos: Mapping[str, FileInfo]) -> dict[str, bytes]:
+        """Of small files, as they were just listed."""
+        texts = self._texts(infos, lambda data: data.decode(_BYTES_AS_TEXT))
+        return {name: text.encode(_BYTES_AS_TEXT) for name, text in texts.items()}
+
+    def hashes(self, infos: Mapping[str, FileInfo]) -> dict[str, str]:
+        """Of files whose content is never asked for here."""
+        return self._texts(infos, lambda data: hashlib.sha256(data).hexdigest())
+
+    def note_time(self, info: FileInfo | None) -> None:
+        """Of a file that was seen before any further reading."""
+        self._latest_time = max(self._latest_time, (info and info.mtime_ns) or 0)
+
+    def _texts(self, infos: Mapping[str, FileInfo], as_text: Callable[[bytes], str]) -> dict[str, str]:
+        texts = {}
         for name, info in infos.items():
+            self.note_time(info)
             copy = self._kept.get(name)
             if copy and (copy.size, copy.mtime_ns) == (info.size, info.mtime_ns):
-                contents[name] = copy.text.encode(_BYTES_AS_TEXT)
-        uncopied = [name for name in infos if name not in contents]
-        for name, data in zip(uncopied, self._folder.each(self._folder.read, uncopied)):
-            contents[name] = data
-            self._keep(name, infos[name], data)
-        return contents
-
-    def _keep(self, name: str, info: FileInfo, data: bytes) -> None:
-        # Times are whole seconds, so a file of the latest one could change again and keep its time.
-        is_settled = info.mtime_ns is not None and info.mtime_ns < self._latest_time
-        if is_settled and len(data) == info.size:
-            self._kept[name] = _Copy(info.size, info.mtime_ns, data.decode(_BYTES_AS_TEXT))
-            self._unsaved += 1
+                texts[name] = copy.text
+        unknown = [name for name in infos if name not in texts]
+        for name, text in zip(unknown, self._folder.each(lambda name: as_text(self._folder.read(name)), unknown)):
+            texts[name] = text
+            time = infos[name].mtime_ns
+            # Times are whole seconds, so a file of the latest one could change again and keep its time.
+            if time is not None and time < self._latest_time:
+                self._kept[name] = _Copy(infos[name].size, time, text)
+                self._has_news = True
+        return texts
 
     def save(self) -> None:
-        if self._unsaved >= _NEW_COPIES_WORTH_SAVING:
+        if self._has_news:
             self._folder.write(_FILE, gzip.compress(json.dumps(self._kept).encode(), compresslevel=1))
-            self._unsaved = 0
+            self._has_news = False

@@ -39,6 +39,13 @@ def _write_whole(target: Path, data: bytes, drafts: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _with_single_uploads(uri: str) -> str:
+    """Otherwise Arrow takes three requests to write a small object to S3."""
+    if not uri.startswith("s3://") or "allow_delayed_open" in uri:
+        return uri
+    return f"{uri}{'&' if '?' in uri else '?'}allow_delayed_open=true"
+
+
 class Folder:
     """Names are relative to the folder, with forward slashes. It can be sent to a worker."""
 
@@ -51,7 +58,7 @@ class Folder:
             scheme, rest = location.partition("?")[0].split("://", 1)
             self.location = f"{scheme}://{rest.rpartition('@')[2].rstrip('/')}"
             with self._explaining("", "opened"):
-                self.filesystem, root = arrow_fs.FileSystem.from_uri(location)
+                self.filesystem, root = arrow_fs.FileSystem.from_uri(_with_single_uploads(location))
             self.root = root.rstrip("/")
         else:
             self.location = str(user_path(location))

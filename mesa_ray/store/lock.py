@@ -18,7 +18,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.store.folder import STATE, Folder
 from mesa_ray.store.results import fingerprint
 
-_TOKEN = f"{STATE}/token"
+TOKEN = f"{STATE}/token"
 _RENEW_SECONDS = 5.0
 _EXPIRY_SECONDS = 20.0
 _RECHECK_SECONDS = 0.5
@@ -39,13 +39,13 @@ def exclusive(folder: Folder, key: str | None = None) -> Iterator[str]:
             held.enter_context(_lease(folder, f"{place}/lease.json", token))
         if key is None:
             folder.remove_tree(f"{STATE}/drafts")
-            folder.write(_TOKEN, token.encode())
+            folder.write(TOKEN, token.encode())
         yield token
 
 
 def check_shared(folder: Folder, token: str) -> None:
     folder.check_still_held()
-    if not folder.exists(_TOKEN) or folder.read(_TOKEN) != token.encode():
+    if not folder.exists(TOKEN) or folder.read(TOKEN) != token.encode():
         raise UserError(
             f"--out {folder.location}: the worker on {socket.gethostname()} does not see this folder; "
             "allowed: a path that every node shares, or a URI such as s3://bucket/folder"

@@ -7,7 +7,7 @@ is done, what is stale, and which files are ours to replace.
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -61,6 +61,10 @@ class Record:
         return {name: stamp.sha256 for name, stamp in self.files.items()}
 
 
+def stamps_of(records: Iterable[Record]) -> dict[str, Stamp]:
+    return {name: stamp for record in records for name, stamp in record.files.items()}
+
+
 class Results(Folder):
     def __init__(self, location: str | os.PathLike[str], own_worlds: Mapping[str, Any] | None = None) -> None:
         super().__init__(location)
@@ -96,17 +100,27 @@ class Results(Folder):
         names = list(record.files if names is None else names)
         if record.inputs is None or not record.files.keys() >= set(names):
             return False
-        touched = []
-        for name, info in zip(names, self.stat(names)):
-            stamp = record.files[name]
-            if info is None or stamp.size not in (info.size, None):
-                return False
-            if not self._is_untouched(stamp, info):
-                touched.append(name)
-        return self.each(self._hash, touched) == [record.files[name].sha256 for name in touched]
+        return not self.changed({name: record.files[name] for name in names})
 
-    def _is_untouched(self, stamp: Stamp, info: FileInfo) -> bool:
-        if stamp.size != info.size or stamp.mtime_ns is None or info.mtime_ns is None:
+    def changed(self, stamps: Mapping[str, Stamp]) -> set[str]:
+        """Those of these files that are gone, or are not as they were written."""
+        changed = set()
+        touched = {}
+        for (name, stamp), info in zip(stamps.items(), self.stat(list(stamps))):
+            if info is None or stamp.size not in (info.size, None):
+                changed.add(name)
+            elif not self._has_its_time(stamp, info):
+                touched[name] = info
+        hashes = self.copies.hashes(touched) if self.listing else {name: self._hash(name) for name in touched}
+        return changed | {name for name in touched if hashes[name] != stamps[name].sha256}
+
+    def look_ahead(self, stamps: Mapping[str, Stamp]) -> None:
+        """Checks these files side by side, where asking about each in turn would be slow."""
+        if self.listing:
+            self.changed(stamps)
+
+    def _has_its_time(self, stamp: Stamp, info: FileInfo) -> bool:
+        if stamp.mtime_ns is None or info.mtime_ns is None:
             return False
         # An object store may list a time more finely than it tells it for one file.
         tick = 1 if self.local_path else _SECOND
@@ -114,15 +128,6 @@ class Results(Folder):
 
     def _hash(self, name: str) -> str:
         return sha256(self.read(name))
-
-    def touched(self, names: Sequence[str], records: Iterable[Record]) -> list[str]:
-        """Those of these files whose size and time do not show that they are as one of these records left them."""
-        stamps = {name: stamp for record in records for name, stamp in record.files.items()}
-        return [
-            name
-            for name, info in zip(names, self.stat(names))
-            if not (info and name in stamps and self._is_untouched(stamps[name], info))
-        ]
 
     def _foreign(self, names: Iterable[str], record: Record | None) -> set[tuple[str, str]]:
         """The name and hash of each of these that holds something and is not, byte for byte, a file that we wrote."""
@@ -209,7 +214,7 @@ class Results(Folder):
         return record
 
     def _read_records(self, infos: Mapping[str, FileInfo]) -> dict[str, Record]:
-        contents = self.copies.read(infos) if self.listing else dict(zip(infos, self.each(self.read, list(infos))))
+        contents = self.copies.contents(infos) if self.listing else dict(zip(infos, self.each(self.read, list(infos))))
         return {name: self._parsed(name, contents[name]) for name in infos}
 
     def _parsed(self, name: str, data: bytes) -> Record:

@@ -19,7 +19,7 @@ from mesa_ray.pipeline.shorter_runs import Shorter, find_shorter
 from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.outputs import Output, present_files
-from mesa_ray.store.results import Results
+from mesa_ray.store.results import Results, stamps_of
 from mesa_ray.study import estimate, history, pair_plan, pairs
 from mesa_ray.study.hardware import Hardware
 from mesa_ray.study.registry import Registry
@@ -35,7 +35,9 @@ def check_outputs_are_ours(results: Results, registry: Registry, unwritten: Coll
     if any(record.damaged for record in records):
         return  # Its files cannot be told from the user's. Writing them sets aside what differs.
     present = present_files(results, [output for output in registry.outputs if output not in unwritten])
-    results.check_ours(results.touched(present, records))
+    written = stamps_of(records)
+    stamps = {name: written[name] for name in present if name in written}
+    results.check_ours({name for name in present if name not in stamps} | results.changed(stamps))
 
 
 def _say_what_depends_on(results: Results, slugs: Sequence[str], change: str) -> None:

@@ -26,7 +26,7 @@ from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.formats import Json, plain, read_table
 from mesa_ray.store.outputs import present_files
-from mesa_ray.store.results import SET_ASIDE_SUFFIX, Record, Results, fingerprint, sha256
+from mesa_ray.store.results import SET_ASIDE_SUFFIX, Record, Results, fingerprint, sha256, stamps_of
 from mesa_ray.study import pair_plan, policy_plan
 from mesa_ray.study.registry import Registry
 from mesa_ray.training.conditions import condition_suffix
@@ -111,7 +111,9 @@ def repair(results: Results, registry: Registry, runs: Sequence[Run] = ()) -> No
         )
         _rebuild_policies_and_studies(results, damaged, {run.key: run for run in runs})
         _rebuild_plans(results, registry, damaged)
-    for record in results.records("policy"):
+    policies = results.records("policy")
+    results.look_ahead({name: stamp for name, stamp in stamps_of(policies).items() if name.endswith(".policy.json")})
+    for record in policies:
         restore_policy_files(results, record)
 
 

@@ -18,7 +18,7 @@ from mesa_ray.pipeline.subject import Subject
 from mesa_ray.pipeline.worker import Worker
 from mesa_ray.store.folder import Item, Result
 from mesa_ray.store.inputs import user_path
-from mesa_ray.store.lock import exclusive
+from mesa_ray.store.lock import TOKEN, exclusive
 from mesa_ray.store.results import Results
 from mesa_ray.study.activity import Activity, announced
 from mesa_ray.study.hardware import Hardware
@@ -180,6 +180,7 @@ def ray_session(
     with exclusive(results) as token, announced(results) as activity, results.listed(), ExitStack() as cleanup:
         session = RaySession(results, token, hardware, cleanup, activity, own or Ingredients())
         session.is_command = is_command
+        results.copies.note_time(*results.stat([TOKEN]))  # It was just written, so all before it can be copied.
         yield session
         results.copies.save()
 

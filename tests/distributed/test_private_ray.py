@@ -144,10 +144,10 @@ assert state() == before, set(os.environ.items()) ^ set(before[4].items())
 
 
 def test_a_slow_start_is_tried_again_and_the_caller_is_left_as_it_was(tmp_path):
-    (tmp_path / "s.yaml").write_text(f"seeds: 1\n{TINY_DEFAULTS}grids: [{{lambda: 0.5}}]")
+    (tmp_path / "s.yaml").write_text(f"seeds: 1\n{TINY_DEFAULTS}grids: [{{lambda: [0.1, 0.5]}}]")
     said = subprocess.check_output([sys.executable, "-c", CALLER], cwd=tmp_path, text=True, timeout=300)
     assert "Ray did not start, and is tried again" in said and "The run goes on without it" in said
-    assert len(list(tmp_path.rglob("checkpoints/*.pt"))) == 1
+    assert len(list(tmp_path.rglob("checkpoints/*.pt"))) == 2
 
 
 @pytest.mark.parametrize("there", ["nothing", "a web server"])

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack
+from random import Random
 
 import boto3
 import pytest
@@ -23,6 +24,7 @@ from mesa_ray.store.lock import exclusive
 from mesa_ray.store.results import Results
 
 LEASE = ".mesa-ray/lease.json"
+COPIES = ".mesa-ray/copies.json.gz"
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def bucket(monkeypatch):
     server.stop()
 
 
-def test_a_study_runs_to_and_resumes_from_s3(bucket, finished_run, study_file, tmp_path):
+def test_a_study_runs_to_and_resumes_from_s3(bucket, finished_run, study_file, tmp_path, caplog):
     results, command = Results(bucket), [*MESA_RAY, "run", study_file, "--out", bucket]
     first = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
     try:
@@ -60,6 +62,62 @@ def test_a_study_runs_to_and_resumes_from_s3(bucket, finished_run, study_file, t
         for name in record.files:
             local.write(name, results.read(name))
     assert table_hashes(tmp_path) == table_hashes(finished_run)
+
+    subprocess.check_output(command, cwd=tmp_path, timeout=300)  # It copies the records that the run wrote last.
+    caplog.set_level(logging.INFO, "werkzeug")
+    caplog.clear()
+    assert "0 to train" in subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300)
+    requests = [record.getMessage() for record in caplog.records]
+    assert any("list-type" in request for request in requests)
+    assert not [request for request in requests if "_seed_" in request or "/seed_" in request]  # none for a policy
+
+
+def test_a_listing_tells_what_the_store_does_whatever_this_process_changes(bucket):
+    listed, direct = Results(bucket), Results(bucket)
+    names = ["top.csv", "a/b.csv", "a/c/d.csv", "ab/e.csv", ".mesa-ray/f", ".mesa-ray/shards/g"]
+    random = Random(0)
+
+    def seen(results):
+        return [info and info.size for info in results.stat(names)], [results.names(top) for top in ("a", ".mesa-ray")]
+
+    with listed.listed():
+        for size in range(1, 16):
+            name = random.choice(names)
+            listed.write(name, b"x" * size) if random.random() < 0.7 else listed.remove(name)
+            assert seen(listed) == seen(direct)
+        with listed.unlisted():
+            direct.write("a/by a worker", b"x")
+        assert seen(listed) == seen(direct)
+
+
+def test_a_file_that_came_after_the_listing_is_not_replaced(bucket):
+    results = Results(bucket)
+    with results.listed(), pytest.raises(UserError, match="did not write this"):
+        assert not results.exists("a/table.csv")
+        Results(bucket).write("a/table.csv", b"theirs")
+        results.publish("work", "inputs", {"a/table.csv": b"ours"})
+
+
+@pytest.mark.parametrize("copies", ["stale", "cut off"])
+def test_the_copies_of_the_records_never_stand_in_for_a_record_that_changed(bucket, copies):
+    def read_all():
+        results = Results(bucket)
+        with results.listed():
+            inputs = [record.inputs for record in results.records("work")]
+            results.copies.save()
+        return inputs
+
+    results = Results(bucket)
+    for number in range(3):
+        results.publish(f"work/{number}", "old", {})
+    time.sleep(1.1)
+    results.publish("work/3", "old", {})
+    assert read_all() == ["old"] * 4
+    for key in ("work/0", "work/3"):  # The second may keep both its size and its time.
+        results.publish(key, "new", {})
+    if copies == "cut off":
+        results.write(COPIES, results.read(COPIES)[:50])
+    assert results.exists(COPIES) and read_all() == ["new", "old", "old", "new"]
 
 
 @pytest.fixture

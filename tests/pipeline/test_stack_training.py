@@ -64,3 +64,12 @@ def test_a_diverged_policy_fails_alone(tmp_path):
     finish(training)
     assert "diverged" in results.record(STACK.runs[1].key).about["failure"]
     assert files(results) == {name: data for name, data in files(healthy).items() if "seed_1" not in name}
+
+
+def test_a_stack_that_was_handed_over_before_a_kill_is_published_and_not_trained_again(tmp_path):
+    unbroken, broken = Results(tmp_path / "unbroken"), Results(tmp_path / "broken")
+    finish(StackTraining(unbroken, STACK))
+    finish(StackTraining(broken, STACK, hands_over=True))
+    assert finish(StackTraining(broken, STACK, hands_over=True)) == [4] and not files(broken)
+    assert finish(StackTraining(broken, STACK)) == [4] and files(broken) == files(unbroken)
+    assert broken.record(STACK.runs[0].key).about == unbroken.record(STACK.runs[0].key).about
