@@ -35,7 +35,7 @@ cluster: setup
 
 benchmark: setup
 	$(PINNED) --editable '.[benchmark]'
-	$(BIN)/python benchmarks/speed.py
+	for table in speed commands growth scale; do $(BIN)/python benchmarks/$$table.py || exit; done
 
 docs: setup
 	$(BIN)/python -X utf8 docs/list_tables.py > docs/tables.md

@@ -22,10 +22,9 @@ from local_cluster import LocalCluster, free_port, local_cluster
 
 from mesa_ray.environment import environment
 
-STAGES = ("Training", "Evaluating", "Ablating", "Zeroing whole sets", "Writing tables", "Writing the report")
+STAGES = ("Training", "Evaluating", "Ablating", "Writing tables", "Writing the report")
 VICTIMS = ("driver", "worker", "node")
-# Only the driver works on the report.
-KILLS = [kill for kill in product(STAGES, VICTIMS) if kill[0] != STAGES[-1] or kill[1] == "driver"]
+KILLS = list(product(STAGES, VICTIMS))
 # Ray would otherwise take a quarter of a minute to notice that a node is gone.
 QUICK_TO_NOTICE = {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "1000"}
 STUDY = """

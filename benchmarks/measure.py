@@ -1,16 +1,20 @@
-"""Running commands side by side, one pinned to each core, with their time and peak memory."""
+"""Running commands side by side, one pinned to each core, and printing their time and peak memory."""
 
+import argparse
 import json
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import psutil
 
 Command = Sequence[object]
+
+MESA_RAY = [sys.executable, "-m", "mesa_ray"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ def measure(command: Command, cores: Sequence[int] | None = None) -> Measured:
         looked = 0.0
         processes = [subprocess.Popen([*pin, *map(str, command)], stdout=log) for pin, log in zip(pins, logs)]
         while any(process.poll() is None for process in processes):
-            if time.perf_counter() - looked > 2:  # Looking takes time from the cores that are being timed.
+            if time.perf_counter() - looked > 1:  # Looking takes time from the cores that are being timed.
                 peak = max(peak, _memory(processes))
                 looked = time.perf_counter()
             time.sleep(0.02)
@@ -53,3 +57,18 @@ def measure(command: Command, cores: Sequence[int] | None = None) -> Measured:
         if any(process.returncode for process in processes):
             raise RuntimeError(f"failed: {' '.join(map(str, command))}")
         return Measured(wall, peak, [(log.seek(0), log.read())[1] for log in logs])
+
+
+def chosen_rows(parser: argparse.ArgumentParser, known: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]:
+    """The script's flags, and the rows that it was asked for: by default, all."""
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(known))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(known):
+        parser.error(f"no row is called {min(unknown)}; allowed: {', '.join(known)}")
+    return arguments, arguments.rows or known
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    for cells in rows:
+        print(f"| {' | '.join(cells)} |", flush=True)

@@ -89,11 +89,29 @@ def evaluate(a: argparse.Namespace) -> float:
     return seconds(lambda: (probe_trials(policy), intervention_response(policy)))
 
 
+def env(a: argparse.Namespace) -> float:
+    """Times 100,000 steps with random actions, resets included."""
+    import gymnasium
+    import numpy as np
+
+    made = gymnasium.make(a.env)
+    made.reset(seed=0)
+    actions = np.random.default_rng(0).uniform(-1, 1, (100_000, *made.action_space.shape)).astype(np.float32)
+
+    def play() -> None:
+        for action in actions:
+            _, _, terminated, truncated, _ = made.step(action)
+            if terminated or truncated:
+                made.reset()
+
+    return seconds(play)
+
+
 def main() -> None:
-    works = {"train": train, "axis-t": axis_t, "attribution": attribution, "evaluate": evaluate}
+    works = {"train": train, "axis-t": axis_t, "attribution": attribution, "evaluate": evaluate, "env": env}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=works)
-    for flag, default in {"device": "cpu", "tier": "Small", "precision": "fp32"}.items():
+    for flag, default in {"device": "cpu", "tier": "Small", "precision": "fp32", "env": "ShadowField-v0"}.items():
         parser.add_argument(f"--{flag}", default=default)
     for flag, number in {"policies": 1, "seeds": 0, "updates": 5, "episodes": 8, "width": 256, "pcs": 5}.items():
         parser.add_argument(f"--{flag}", type=int, default=number)

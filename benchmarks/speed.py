@@ -2,7 +2,7 @@
 
 python benchmarks/speed.py                    every row that this machine can run
 python benchmarks/speed.py small axis-t       some of them
-python benchmarks/speed.py --device cuda      the GPU rows; all but `study` run without Ray
+python benchmarks/speed.py --device cuda      the GPU rows, which need no Ray
 """
 
 import argparse
@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from measure import Command, Measured, measure
+from measure import Command, Measured, chosen_rows, measure, print_table
 
 from mesa_ray.pipeline.machine import probe_gpu
 from mesa_ray.policy.bundled import PAIRS, bundled_policy
@@ -74,7 +74,10 @@ class Bench:
         ]
         return measure(command, self.cores)
 
-    def peer_axis_t(self, files: list[Path]) -> Timing:
+    def peer_axis_t(self) -> Timing:
+        files = [self.scratch / f"{name}.policy.json" for name in PAIRS["cliff"]]
+        for file, name in zip(files, PAIRS["cliff"]):
+            file.write_bytes(policy_json(bundled_policy(name), {}, {}))
         run = self._peer("jax_ablation.py", *files)
         return self._timing(run, run.reported("axis_t_s"))
 
@@ -127,10 +130,7 @@ def _tier(bench: Bench, tier: str) -> Iterator[Row]:
 
 
 def axis_t(bench: Bench) -> Iterator[Row]:
-    files = [bench.scratch / f"{name}.policy.json" for name in PAIRS["cliff"]]
-    for file, name in zip(files, PAIRS["cliff"]):
-        file.write_bytes(policy_json(bundled_policy(name), {}, {}))
-    steady, start_up, memory = bench.peer_axis_t(files)
+    steady, start_up, memory = bench.peer_axis_t()
     yield row("Axis T", bench.ours("axis-t"), (steady, start_up, memory))
     scaled = (steady * 1024 / 8, start_up, memory)
     yield row("Axis T on 1,024 episodes, by attribution", bench.ours("attribution", "--episodes", 1024), scaled)
@@ -146,24 +146,10 @@ def evaluation(bench: Bench) -> Iterator[Row]:
         yield row("probe slate and battery, a Medium policy", bench.ours("evaluate"))
 
 
-def study(bench: Bench) -> Iterator[Row]:
-    """Whole commands, start-up included, against the peer's training alone."""
-    steady, start_up, memory = bench.peer_training("Small")
-    copies = len(bench.cores or [0])
-    peer = (130 * steady / copies + start_up, start_up, memory * copies)
-    small = (HERE.parent / "tune_configs" / "small.yaml").read_text()
-    (plain := bench.scratch / "plain.yaml").write_text(small + "phase6: {controls: basic, replicate: false}\n")
-    for work, config, out in (
-        ("`run small` with basic controls and no replication", plain, "plain"),
-        ("`run small`", "small", "small"),
-        ("`run small` again, with nothing to do", "small", "small"),
-    ):
-        run = measure(
-            [sys.executable, "-m", "mesa_ray", "run", config, "--out", bench.scratch / out, "--device", bench.device]
-        )
-        print(run.outputs[0], file=sys.stderr)
-        cells = row(work, (run.wall, 0, run.peak_bytes), None if "again" in work else peer)
-        yield [*cells[:5], "included", cells[6]]
+def env(bench: Bench) -> Iterator[Row]:
+    if not bench.on_gpu:
+        for name in ("ShadowField-v0", "Beacon-v0", "Pendulum-v1"):
+            yield row(f"100,000 steps of one Gymnasium env, {name}", bench.ours("env", "--env", name))
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
@@ -172,24 +158,18 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "axis-t": axis_t,
     "evaluation": evaluation,
     "scaling": scaling,
-    "study": study,
+    "env": env,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has JAX")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(ROWS):
-        parser.error(f"no row is called {min(unknown)}; allowed: {', '.join(ROWS)}")
-    print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
+    arguments, names = chosen_rows(parser, list(ROWS))
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.device, arguments.peer_python, Path(scratch))
-        for name in arguments.rows or ROWS:
-            for cells in ROWS[name](bench):
-                print(f"| {' | '.join(cells)} |", flush=True)
+        print_table(COLUMNS, (cells for name in names for cells in ROWS[name](bench)))
 
 
 if __name__ == "__main__":
