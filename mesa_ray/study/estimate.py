@@ -12,13 +12,14 @@ from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.seeds import SLATE
 
 _GPU_SPEED = 3e13  # operations a second: a guess for a recent data-centre GPU
-_START_AND_REPORT_SECONDS = 30
+_START_AND_REPORT_SECONDS = 20
 _BYTES_PER_PARAMETER = 18
 _BYTES_PER_EVALUATION = 180_000
 _BYTES_PER_ROW = 150
 _RAY_BYTES = 1.6e9
 _WORKER_BYTES = 0.45e9
 _BACKWARD_PASS_BYTES = 0.6e9
+_CORE_SECONDS_PER_POLICY = 0.15  # to evaluate and table it
 _CORE_SECONDS_PER_PAIR = 2  # of what does not grow with the width: its tables, and the world
 
 
@@ -83,7 +84,8 @@ def memory_bytes(runs: Sequence[Run], pairs: Sequence[PairWork], workers: int) -
 def seconds(runs: Sequence[Run], pairs: Sequence[PairWork], cores: int, on_gpu: bool) -> float:
     training = sum(operations(run.settings) for run in runs)
     patching = sum(pair.operations for pair in pairs)
-    fixed = _START_AND_REPORT_SECONDS + sum(pair.core_seconds for pair in pairs) / cores
+    around = len(runs) * _CORE_SECONDS_PER_POLICY + sum(pair.core_seconds for pair in pairs)
+    fixed = _START_AND_REPORT_SECONDS + around / cores
     if on_gpu:
         return fixed + (training + patching) / _GPU_SPEED
     return fixed + (training / min(cores, len(runs) or 1) + patching / cores) / CORE_SPEED
