@@ -1,6 +1,5 @@
 """The `mesa-ray` command: arguments in, a short summary out."""
 
-import atexit
 import gc
 import io
 import os
@@ -60,7 +59,6 @@ def _run(argv: Sequence[str] | None) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # Otherwise the process is a caller's.
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)  # It spares the last collection, of memory that is about to be given back.
     sys.stdout = sys.stdout or io.StringIO()  # A launcher may have closed it.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A piped Windows console would otherwise fail on λ.
