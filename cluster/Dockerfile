@@ -1,6 +1,6 @@
 # From the checkout: docker build -f cluster/Dockerfile -t mesa-ray:0.2.0 .
 # One image serves every node. torch's Linux wheel brings its own CUDA libraries.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # g++ is for compiled training, wget for KubeRay's health probes, and the rest for the cluster launcher.
 RUN apt-get update \

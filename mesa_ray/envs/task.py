@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -16,8 +16,6 @@ from mesa_ray.worlds.known import BUILT_IN
 from mesa_ray.worlds.optional import offered, offers
 from mesa_ray.worlds.seeds import Seeds
 from mesa_ray.worlds.world import State, World, parameters
-
-Choice = TypeVar("Choice")
 
 KEYWORDS = ("lambda_", "signature_shape", "reward", "signature_threshold", "episodes")
 
@@ -82,7 +80,7 @@ class Task:
         return channels
 
 
-def _chosen(keyword: str, name: str, choices: Mapping[str, Choice]) -> Choice:
+def _chosen[Choice](keyword: str, name: str, choices: Mapping[str, Choice]) -> Choice:
     if name not in choices:
         raise UserError(f"{keyword} is {name!r}; allowed: {', '.join(choices)}")
     return choices[name]

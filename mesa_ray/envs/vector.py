@@ -143,7 +143,7 @@ class WorldVectorEnv(VectorEnv):
         wanted = np.array(actions, np.float32)
         if wanted.shape != self.action_space.shape:
             raise ValueError(f"the actions have shape {wanted.shape}; allowed: {self.action_space.shape}")
-        check_sizes([abs(wanted).max()])
+        check_sizes([float(abs(wanted).max())])
 
         self._clock += 1
         move = self.task.move(self.state, torch.from_numpy(wanted.T), torch.from_numpy(self._clock == self.horizon))

@@ -1,15 +1,13 @@
 """What an experiment is about: a folder's policies, or a set of pairs."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import pandas as pd
 
 from mesa_ray.pipeline.jobs import Job, read_jobs
 from mesa_ray.store.outputs import Contents
 from mesa_ray.store.results import Results
-
-Value = TypeVar("Value")
 
 
 class Subject:
@@ -24,7 +22,7 @@ class Subject:
         """The tables that these jobs gave, one under the other."""
         return read_jobs(self.results, jobs)
 
-    def shared(self, compute: Callable[[Self], Value]) -> Value:
+    def shared[Value](self, compute: Callable[[Self], Value]) -> Value:
         """`compute(self)`, done once however many experiments ask."""
         if compute not in self._shared:
             self._shared[compute] = compute(self)

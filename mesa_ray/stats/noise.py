@@ -1,7 +1,6 @@
 """The null of an ablation: the mean costs that the episodes' own noise would give if no neuron had any effect."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,8 @@ from mesa_ray.stats.verdict import Verdict
 
 DRAWS = 1000
 
-Key = TypeVar("Key")
 
-
-def noise_means(ablations: Mapping[Key, Costs]) -> dict[Key, Means]:
+def noise_means[Key](ablations: Mapping[Key, Costs]) -> dict[Key, Means]:
     """[DRAWS, W] for each ablation and direction; empty if one episode is all there is to measure the noise by.
 
     Each neuron's mean is normal around 0, with the standard errors of a neuron drawn from all of these ablations.
@@ -34,7 +31,7 @@ def noise_means(ablations: Mapping[Key, Costs]) -> dict[Key, Means]:
     return means
 
 
-def null_rate(rule: Callable[[Mapping[Key, Means]], np.ndarray], ablations: Mapping[Key, Costs]) -> float:
+def null_rate[Key](rule: Callable[[Mapping[Key, Means]], np.ndarray], ablations: Mapping[Key, Costs]) -> float:
     """How often pure noise confirms a rule; missing where the rule cannot be evaluated on these ablations."""
     if rule({key: costs.means() for key, costs in ablations.items()}) == Verdict.NOT_EVALUABLE:
         return np.nan

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pyarrow import ArrowException
 from pyarrow import fs as arrow_fs
@@ -18,9 +18,6 @@ from mesa_ray.store.listing import Infos, Listing
 
 STATE = ".mesa-ray"
 _REQUESTS_AT_ONCE = 32
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def _is_content(info: arrow_fs.FileInfo) -> bool:
@@ -104,7 +101,7 @@ class Folder:
         if listing := self.listing:
             listing.forget(name)
 
-    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def each[Item, Result](self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Calls a function that reads or writes here for each item: side by side, if most of that is waiting."""
         if self.local_path or len(items) < 2:
             return [function(item) for item in items]

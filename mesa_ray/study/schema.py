@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 from functools import cache
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
@@ -91,31 +91,28 @@ class Section(BaseModel):
         return renamed
 
 
-# Sections whose keys depend on the world.
-Grid = TypeVar("Grid")  # Every key takes a value or a list, and the grid is their product.
-CellAndSeed = TypeVar("CellAndSeed")
-StageEntry = TypeVar("StageEntry")
+# Sections whose keys depend on the world. In a Grid every key takes a value or a list, and the grid is their product.
 
 
-class ExistingPolicy(Section, Generic[Grid]):
+class ExistingPolicy[Grid](Section):
     file: str
     cell: Grid
     seed: Seed
     pretrain: str | None = None
 
 
-class ComparisonEntry(Section, Generic[Grid]):
+class ComparisonEntry[Grid](Section):
     name: str | None = Field(None, max_length=200)
     a: Grid
     b: Grid
 
 
-class NamedPair(Section, Generic[CellAndSeed]):
+class NamedPair[CellAndSeed](Section):
     protected: str | CellAndSeed
     collapsed: str | CellAndSeed
 
 
-class NamedPairs(Section, Generic[CellAndSeed]):
+class NamedPairs[CellAndSeed](Section):
     cliff: NamedPair[CellAndSeed]
     j1: NamedPair[CellAndSeed] | None = None
     j2: NamedPair[CellAndSeed] | None = None
@@ -127,7 +124,7 @@ def _none_or_enough(count: int) -> int:
     return count
 
 
-class Phase6(Section, Generic[CellAndSeed]):
+class Phase6[CellAndSeed](Section):
     pairs: Annotated[Literal["bundled", "own", "none"], Word] | NamedPairs[CellAndSeed] = "bundled"
     replicate: bool = True
     controls: Annotated[Literal["basic", "main", "all"], Word] = "main"
@@ -137,7 +134,7 @@ class Phase6(Section, Generic[CellAndSeed]):
     fresh_episodes: Annotated[Whole, AfterValidator(_none_or_enough)] = FRESH_EPISODES
 
 
-class SearchEntry(Section, Generic[Grid]):
+class SearchEntry[Grid](Section):
     over: Annotated[str, BeforeValidator(key_name)]
     precision: Number = Field(gt=0)
     range: tuple[Number, Number] | None = None
@@ -146,7 +143,7 @@ class SearchEntry(Section, Generic[Grid]):
     at: Grid = _empty()
 
 
-class _FixedKeys(Section, Generic[Grid, CellAndSeed, StageEntry]):
+class _FixedKeys[Grid, CellAndSeed, StageEntry](Section):
     name: str | None = Field(None, max_length=100)
     seeds: Annotated[Whole, Field(ge=1, le=MAX_POLICIES)] | Annotated[list[Seed], Field(min_length=1)] = 10
     defaults: Grid = _empty()
@@ -168,7 +165,7 @@ _STAGE_FIELDS: dict[str, tuple] = dict.fromkeys(OPTIONAL_STAGES, (bool, False))
 _StageKeys: Any = _model("StageKeys", __base__=Section, **_STAGE_FIELDS)
 
 
-class StudyFile(_StageKeys, _FixedKeys[Grid, CellAndSeed, StageEntry], Generic[Grid, CellAndSeed, StageEntry]):
+class StudyFile[Grid, CellAndSeed, StageEntry](_StageKeys, _FixedKeys[Grid, CellAndSeed, StageEntry]):
     """The top level of a study file."""
 
 

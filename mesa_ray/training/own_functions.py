@@ -3,13 +3,10 @@
 import hashlib
 import re
 from collections.abc import Collection, Mapping
-from typing import TypeVar
 
 from torch import Tensor
 
 from mesa_ray.errors import UserError
-
-Part = TypeVar("Part")
 
 
 def check_name(kind: str, name: object, built_in: Collection[str]) -> None:
@@ -25,14 +22,14 @@ def values_digest(values: Tensor) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def find(key: str, name: str, known: Mapping[str, Part], kind: str) -> Part:
+def find[Part](key: str, name: str, known: Mapping[str, Part], kind: str) -> Part:
     """The one that a grid key names, in any letter case."""
     if name.lower() not in known:
         raise UserError(f"{key} is {name!r}; allowed: {', '.join(known)}. A {kind} of your own comes with --plugin")
     return known[name.lower()]
 
 
-def joined_by_name(kind: str, known: Mapping[str, Part], new: Mapping[str, Part]) -> dict[str, Part]:
+def joined_by_name[Part](kind: str, known: Mapping[str, Part], new: Mapping[str, Part]) -> dict[str, Part]:
     if taken := known.keys() & new.keys():
         raise UserError(f"the {kind} {min(taken)} is there already; allowed: another name")
     return {**known, **new}

@@ -1,7 +1,7 @@
 """EE1 to EE4 as pre-registered, with how often resamples and noise give each, and whether the controls support it."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,6 @@ SPLIT_HALVES = "split halves"
 _MEASURES = {EXCESS: "cost in excess of no patch", "mean": "mean ablation", "resample": "resample ablation"}
 _MAIN_PATCH = AblationKey(Role.MAIN, Role.MAIN, WHOLE_BASIS)
 
-Value = TypeVar("Value")
 PatchSuccess = Mapping[tuple[str, str], float]  # (pair, direction) -> the median success of the K = 5 patch
 Verdicts = Mapping[str, str]  # by prediction
 
@@ -61,12 +60,12 @@ VERDICTS = Table(
 CHECKS = Table(f"{CONTROLS}/control-checks", Check._fields, row="check of a prediction")
 
 
-def of_each_pc(found: Mapping[AblationKey, Value], measure: str = "zero") -> dict[int, Value]:
+def of_each_pc[Value](found: Mapping[AblationKey, Value], measure: str = "zero") -> dict[int, Value]:
     keys = {pc: AblationKey(Role.MAIN, Role.MAIN, name, measure) for name, pc in PC_SUBSPACES.items()}
     return {pc: found[key] for pc, key in keys.items() if key in found}
 
 
-def of_each_pair(
+def of_each_pair[Value](
     found: Mapping[AblationKey, Value], measure: str = "zero", subspace: str = WHOLE_BASIS
 ) -> dict[str, Value]:
     keys = [AblationKey(role, Role.MAIN, subspace, measure) for role in Role]
