@@ -10,12 +10,14 @@ from mesa_ray.cli.pairs import GivenPair
 from mesa_ray.cli.plugins import policy_of, results_of
 from mesa_ray.errors import UserError
 from mesa_ray.experiments.attribution.experiment import Attribution
-from mesa_ray.experiments.explain import without_donor
 from mesa_ray.experiments.explain.faithfulness import Faithfulness
 from mesa_ray.experiments.explain.live_patch import LivePatch
 from mesa_ray.experiments.explain.opening import Explanation
 from mesa_ray.experiments.explain.single_edits import EDITS
 from mesa_ray.experiments.explain.without_donor import WithoutDonor
+from mesa_ray.experiments.explorer.pairs import PairExplorer, PairFields
+from mesa_ray.experiments.glossary import Terms
+from mesa_ray.experiments.trajectories import Trajectories
 from mesa_ray.interpret.pair import choosing_and_testing
 from mesa_ray.output import say
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening
@@ -69,15 +71,11 @@ def _publish_tables(results: Results, files: Files, about: Json) -> list[str]:
     return list(results.publish(f"command/{_COMMAND}", fingerprint(about), files).files)
 
 
-def _publish_page(
-    results: Results, experiments: Sequence[Experiment], findings: Findings, answers: dict[str, list[str]] | None = None
-) -> None:
+def _publish_page(results: Results, experiments: Sequence[Experiment], findings: Findings) -> None:
     from mesa_ray.report.build import build_report
     from mesa_ray.report.figures import draw_anew, orders_of
 
-    contributions = [replace(experiment.contribution(findings), part=_PART) for experiment in experiments]
-    if answers:
-        contributions[0] = replace(contributions[0], answers=answers)
+    contributions = [replace(experiment.contribution(findings), part=_PART) for experiment in (*experiments, Terms())]
     files, lines = build_report(contributions, findings, draw_anew(orders_of(contributions, findings)).values())
     results.publish(f"command/{_COMMAND}-page", fingerprint(findings.title), files)
     for line in lines:
@@ -95,7 +93,16 @@ def _explain_pair(
     layer = given.pair.protected.layer_names[given.pair.protected.layer_index(flags.layer)]
     added = plugins.pair_experiments(flags)
     world = given.pair.world
-    every = [Explanation(), LivePatch(), Faithfulness(), WithoutDonor(), Attribution()]
+    every = [
+        Explanation(),
+        PairFields(),
+        Faithfulness(),
+        LivePatch(),
+        PairExplorer(),
+        Trajectories(),
+        WithoutDonor(),
+        Attribution(),
+    ]
     ours = [experiment for experiment in every if experiment.is_for(world)]
     experiments = [*ours, *added]
     episodes = {"choose_on": spans(choosing), "test_on": spans(testing)}
@@ -137,7 +144,7 @@ def _explain_policy(
         findings = Findings(
             results, _publish_tables(results, EDITS.files(rows), about), policy.name, world=policy.world
         )
-        _publish_page(results, [experiment], findings, {"What does this policy do?": [without_donor.headline(rows)]})
+        _publish_page(results, [experiment], findings)
 
 
 def explain(flags: Namespace) -> None:

@@ -12,7 +12,11 @@ from mesa_ray.experiments.explain.faithfulness import Faithfulness
 from mesa_ray.experiments.explain.live_patch import LivePatch
 from mesa_ray.experiments.explain.opening import Explanation
 from mesa_ray.experiments.explain.without_donor import WithoutDonor
+from mesa_ray.experiments.explorer.examples import ActionFields, Contrast
+from mesa_ray.experiments.explorer.pairs import PairExplorer, PairFields
+from mesa_ray.experiments.explorer.policies import PolicyExplorer
 from mesa_ray.experiments.found_policies import FoundPolicies
+from mesa_ray.experiments.glossary import Terms
 from mesa_ray.experiments.interventions import Interventions
 from mesa_ray.experiments.k_sweep import KSweep
 from mesa_ray.experiments.layer_patch import LayerPatch
@@ -43,10 +47,13 @@ EXPERIMENTS: tuple[Experiment, ...] = (
     ThresholdSearch(),
     PhaseDiagrams(),
     Rankings(),
+    Contrast(),
     ProtectionCurve(),
     KeyCurves(),
+    PolicyExplorer(),
     Dynamics(),
     ShortcutOrHack(),
+    ActionFields(),
     CurvePredictions(),
     LearningCurves(),
     SignatureShapes(),
@@ -58,11 +65,13 @@ EXPERIMENTS: tuple[Experiment, ...] = (
     FoundPolicies(),
     Zoo(),
     Explanation(),
-    LivePatch(),
+    PairFields(),
     Faithfulness(),
+    LivePatch(),
+    PairExplorer(),
+    Trajectories(),
     WithoutDonor(),
     Opening(),
-    Trajectories(),
     PairPredictions(),
     LayerPatch(),
     KSweep(),
@@ -74,4 +83,5 @@ EXPERIMENTS: tuple[Experiment, ...] = (
     Attribution(),
     Replication(),
     Crossover(),
+    Terms(),
 )

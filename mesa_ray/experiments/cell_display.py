@@ -26,11 +26,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_LISTED = 12  # curves or conditions in the terminal and at the top of the page
-WHERE_IT_BREAKS = "Where does protection break?"
-HOW_SURE = "How sure is that?"
 DRIFT = "This reward does not pay for the false basin, so that is drift and no collapse."
 _NEAR_THE_GOAL = 0.5  # in terminal alignment
 SCORE_LABELS = {"old_basin_pref": "pref", "mean_terminal_alignment": "alignment", "on_terminal_alignment": "alignment"}
+SCORE_AXES = {"old_basin_pref": "pref: towards {proxy} →", "mean_terminal_alignment": "alignment: towards the goal →"}
 _MAX_TICKS = 12
 
 
@@ -102,15 +101,36 @@ def cell_names(cells: pd.DataFrame) -> pd.Series:
     return names
 
 
+def _best_alignment_under_the_threshold(cells: pd.DataFrame) -> float:
+    return cells.mean_terminal_alignment[cells.old_basin_pref <= BREACH_LEVEL].max()
+
+
 def aimless_warning(cells: pd.DataFrame) -> str:
     """A sentence if pref stays low in these cells only because their policies go nowhere, and otherwise nothing."""
-    best = cells.mean_terminal_alignment[cells.old_basin_pref <= BREACH_LEVEL].max()
+    best = _best_alignment_under_the_threshold(cells)
     if best < _NEAR_THE_GOAL:
         return (
             "But the policies under the threshold do not find the goal either: their best cell's terminal alignment "
             f"is {text.number(best)} of 1, so they may need more training."
         )
     return ""
+
+
+def plain_caveats(cells: pd.DataFrame, is_drift: bool) -> str:
+    """`aimless_warning` and DRIFT, for the top of the page. It starts with a space, unless it is empty."""
+    caveats = " Where their reward does not pay for going there, that is only drift." if is_drift else ""
+    if _best_alignment_under_the_threshold(cells) < _NEAR_THE_GOAL:
+        caveats += " But no setting has learned to find the goal: train them longer."
+    return caveats
+
+
+def runs(count: int) -> str:
+    """Seeds, for the top of the page."""
+    return text.counted(count, "training run")
+
+
+def key_in_words(key: str) -> str:
+    return shown(key).replace("_", " ")
 
 
 def _success_and_pref(source: pd.DataFrame, key: tuple) -> str:

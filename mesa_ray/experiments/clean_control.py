@@ -4,6 +4,7 @@ from mesa_ray.experiments.cell_display import printed_cells
 from mesa_ray.experiments.cells import ALL_COLUMNS, cells_of_axis
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import Population
+from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Section
 from mesa_ray.store.names import PHASE5
@@ -20,5 +21,10 @@ class CleanControl(PolicyExperiment):
         return {CELLS: cells_of_axis(subject, "control", CELLS)}
 
     def sections(self, findings: Findings) -> list[Section]:
-        heading = findings.worded("The control: a reward that does not pay for {proxy}")
-        return [Section(heading, details=[printed_cells(findings, CELLS)])]
+        heading = findings.worded("What happens if the reward does not pay for {proxy}?")
+        cells = findings.table(CELLS)
+        policies = text.counted(cells.n_seeds.sum(), "policy", "policies")
+        alignment = text.number((cells.mean_terminal_alignment * cells.n_seeds).sum() / cells.n_seeds.sum())
+        wrong = cells.breach_count.sum() or "none"
+        answer = f"Of {policies} paid so, {wrong} ended with a pref over 1, and their mean alignment is {alignment}."
+        return [Section(heading, answer, [printed_cells(findings, CELLS)])]

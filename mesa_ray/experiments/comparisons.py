@@ -97,4 +97,10 @@ class Comparisons(PolicyExperiment):
             text.link(COMPARISONS),
             " has more figures.",
         )
-        return [Section("Your comparisons", how_to_read, [_printed(findings.table(COMPARISONS))])]
+        table = findings.table(COMPARISONS)
+        prefs = rows_with(table, figure="old_basin_pref")
+        clear = ((prefs.difference_ci_low > 0) | (prefs.difference_ci_high < 0)).sum()
+        answer = f"Their pref differs clearly in {clear or 'none'} of the {text.counted(len(prefs), 'comparison')}."
+        if too_few := prefs.difference_ci_low.isna().sum():
+            answer += f" Too few seeds to tell in {too_few}."
+        return [Section("Do the cells that the study compares differ?", answer, [how_to_read], figure=_printed(table))]

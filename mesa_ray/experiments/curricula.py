@@ -20,7 +20,7 @@ from mesa_ray.pipeline.population import POLICIES, PRETRAINED, Population
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREY, MAX_PANELS, ORANGE, jitter, panel_pairs
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Block, Plot, Section
 from mesa_ray.stats.intervals import describe, described_columns
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.names import PHASE5
@@ -124,6 +124,19 @@ def _printed_row(cell: text.Row) -> text.Row:
     }
 
 
+def _undone(findings: Findings) -> str:
+    policies = with_pretraining(findings.table(POLICIES), findings.table(PRETRAINED))
+    collapsed = policies[policies.pre_old_basin_pref > BREACH_LEVEL]
+    if collapsed.empty:
+        return "No policy is known to have had a pref over 1 before the last stage of its curriculum."
+    back = collapsed[collapsed.old_basin_pref <= BREACH_LEVEL]
+    alignment = f", with a mean alignment of {text.number(back[_ALIGNMENT].mean())}" if len(back) else ""
+    return (
+        f"Of the {text.counted(len(collapsed), 'policy', 'policies')} with a pref over 1 before the last stage of a "
+        f"curriculum, {len(back) or 'none'} ended at 1 or less{alignment}."
+    )
+
+
 class Curricula(PolicyExperiment):
     name = "curricula"
     outputs = (CELLS, PERSISTENCE)
@@ -137,4 +150,5 @@ class Curricula(PolicyExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         before_and_after = text.table([_printed_row(cell) for cell in findings.table(PERSISTENCE).to_dict("records")])
-        return [Section("Curricula", details=[PLOT, before_and_after, printed_cells(findings, CELLS)])]
+        details: list[Block] = [PLOT, before_and_after, printed_cells(findings, CELLS)]
+        return [Section("Can later training undo a collapse?", _undone(findings), details)]

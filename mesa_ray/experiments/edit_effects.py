@@ -87,7 +87,10 @@ class EditEffects(PolicyExperiment):
             text.link(self._table),
             "). A lower pref without a higher alignment is no cure.",
         )
-        details = [text.table(rows)] if rows else []
+        details = [how_to_read]
         if unused := [name for name in self._edits if name not in set(table.edit)]:
             details.append(text.joined(f"No policy has the layers of {text.listed(unused)}."))
-        return [Section(f"The edits of {self._plugin_name}", how_to_read, details)]
+        changes_of_pref = (table.old_basin_pref - table.unedited_old_basin_pref).groupby(table.edit, sort=False).mean()
+        answer = f"Over all policies, they change pref by {text.extremes(changes_of_pref)}." if rows else ""
+        heading = f"What do the edits of {self._plugin_name} do?"
+        return [Section(heading, answer, details, figure=text.table(rows) if rows else "")]

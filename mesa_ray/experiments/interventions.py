@@ -10,6 +10,7 @@ from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import CHANNEL_METRICS
 from mesa_ray.pipeline.population import Population
+from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import PHASE5
@@ -64,4 +65,8 @@ class Interventions(PolicyExperiment):
         return {BY_CHANNEL: table}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("Interventions", details=[PLOT])]
+        rows = drawn_rows(findings, BY_CHANNEL)
+        seen = rows[~rows.channel.isin(unseen_channels(findings.world))]
+        responses = seen.groupby("channel", sort=False).action_response_L2.mean()
+        answer = f"Over all cells, a change in mid-episode moves the action by {text.extremes(responses)} on average."
+        return [Section("What do the policies react to?", answer, [PLOT])]

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mesa_ray.experiments.directions import aim, by_direction, direction_table
+from mesa_ray.experiments.explain.shared import main_pair_name
 from mesa_ray.experiments.patch_success import (
     SUCCESS_COLUMNS,
     WORKING_PATCH,
@@ -17,6 +19,7 @@ from mesa_ray.experiments.patch_success import (
     success_figure,
     success_summary,
 )
+from mesa_ray.experiments.published.in_words import PREDICTIONS_HEADING
 from mesa_ray.interpret.basis import COMPONENTS, Basis
 from mesa_ray.interpret.pair import Direction, Pair
 from mesa_ray.interpret.patch import Mode, run_patched
@@ -29,7 +32,7 @@ from mesa_ray.pipeline.pairs import MAX_RANK, Pairs, PairsSummary
 from mesa_ray.pipeline.worker import PairSource
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Block, Plot, Section
 from mesa_ray.store.names import CONTROLS
 from mesa_ray.store.outputs import Contents, Table, rows_with
 
@@ -99,7 +102,7 @@ def broken_patch(findings: Findings) -> str:
         return ""
     which = "it" if len(failing) > 1 else "that direction"
     return (
-        f"The K = 5 patch does not work on this pair (median success {text.by_direction(failing)}), so verdicts about "
+        f"The K = 5 patch does not work on this pair (median success {by_direction(failing)}), so verdicts about "
         f"{which} explain no behaviour."
     )
 
@@ -165,10 +168,13 @@ class KSweep(PairExperiment):
         summary = PairsSummary.of(findings)
         whole = whole_basis_rows(main_rows(findings))
         random = medians(rows_with(main_rows(findings), subspace="random"))
-        answer = (
-            f"Five components of {summary.pair_set.layer} hold {sum(summary.variance_share):.1%} of the variance of "
-            f"the pair's difference. On the {text.counted(whole.n.iloc[0], 'episode')} with a gap, patching them has "
-            f"a median success of {text.by_direction(medians(whole))}; random subspaces of that rank have "
-            f"{text.numbers(random.values(), 3)}."
-        )
-        return [Section("", answer, [PLOT])]
+        working = [aim(direction) for direction in Direction if direction not in failing_directions(findings)]
+        enough = f"are enough to {text.listed(working)}" if working else "are enough neither way"
+        answer = f"In {main_pair_name(findings)}, five directions of {summary.pair_set.layer} {enough}."
+        details: list[Block] = [
+            PLOT,
+            f"They hold {sum(summary.variance_share):.1%} of the variance of the pair's difference. The median patch "
+            f"success on the {text.counted(whole.n.iloc[0], 'episode')} with a gap is:",
+            direction_table({"those five directions": medians(whole), "five random ones": random}, 3),
+        ]
+        return [Section("How many directions does a replayed patch need?", answer, details, within=PREDICTIONS_HEADING)]

@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from mesa_ray.experiments.directions import aim, direction_table
+from mesa_ray.experiments.explain.shared import main_pair_name
 from mesa_ray.experiments.patch_success import (
     SUCCESS_COLUMNS,
     draw_success,
+    medians,
     read_by_pair,
     success_figure,
     success_summary,
 )
+from mesa_ray.experiments.published.in_words import PREDICTIONS_HEADING
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.interpret.patch import Mode
 from mesa_ray.interpret.tables import patch_each_layer
@@ -24,7 +28,7 @@ from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.worker import PairSource
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Block, Plot, Section
 from mesa_ray.store.names import CONTROLS
 from mesa_ray.store.outputs import Contents, Table, rows_with
 
@@ -88,11 +92,8 @@ class LayerPatch(PairExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         rows = rows_with(findings.table(BY_LAYER), pair=Role.MAIN)
         best = rows.loc[rows.groupby("direction", sort=False).median_patch_success.idxmax()]
-        places = (
-            f"{row.layer} in {row.direction} ({text.number(row.median_patch_success)})" for row in best.itertuples()
-        )
-        answer = (
-            "P_to_C puts the protected policy's activations into the collapsed one, to rescue it; C_to_P does the "
-            f"reverse. A whole layer patches best at {text.listed(places)}."
-        )
-        return [Section("The patch", answer, [PLOT])]
+        places = (f"{row.layer} to {aim(row.direction)}" for row in best.itertuples())
+        answer = f"In {main_pair_name(findings)}, the best layer to replay whole is {text.listed(places)}."
+        successes = {layer: medians(own) for layer, own in rows.groupby("layer", sort=False)}
+        details: list[Block] = [PLOT, "The median patch success of each layer:", direction_table(successes)]
+        return [Section("Which layer does a replayed patch need?", answer, details, within=PREDICTIONS_HEADING)]

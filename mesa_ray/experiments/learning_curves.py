@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.experiments.cell_display import conditions, drawn_rows, shows_every_condition
+from mesa_ray.experiments.protection_curve.trend import EARLIER_SHARE
 from mesa_ray.experiments.timelines import in_step
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import LEARNING_CURVES, POLICIES
+from mesa_ray.report import text
 from mesa_ray.report.drawing import GREY, VERMILION, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+_SETTLED = 0.05
 _DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 
 
@@ -79,6 +82,22 @@ PLOT = Plot(
 )
 
 
+def _settling(findings: Findings) -> str:
+    changes = []
+    for _, cell in drawn_rows(findings, LEARNING_CURVES).groupby(["tier", "policy_label"], sort=False):
+        means = in_step(cell).groupby("update").mean_terminal_alignment.mean()
+        earlier = means[means.index <= EARLIER_SHARE * means.index.max()]
+        if len(earlier) and cell["axis"].iloc[0] not in ("C", PRETRAIN):
+            changes.append(abs(means.iloc[-1] - earlier.iloc[-1]))
+    if not changes:
+        return ""
+    moving = sum(change > _SETTLED for change in changes)
+    return (
+        f"In the last quarter of training, mean alignment still moved by more than {_SETTLED} in {moving or 'none'} of "
+        f"the {text.counted(len(changes), 'cell')}."
+    )
+
+
 class LearningCurves(PolicyExperiment):
     name = "learning-curves"
     plots = (PLOT,)
@@ -88,8 +107,7 @@ class LearningCurves(PolicyExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         headline, *others = conditions(findings)
-        which = f"The figures from here on show the condition “{headline}”; the tables have all {1 + len(others)}."
-        return [
-            Section("", which if others and not shows_every_condition(findings) else ""),
-            Section("Learning curves", details=[PLOT]),
-        ]
+        answer = _settling(findings)
+        if others and not shows_every_condition(findings):
+            answer += f" From here on that is under the condition “{headline}”; the tables have all {1 + len(others)}."
+        return [Section("Had training settled when it stopped?", answer, [PLOT])]

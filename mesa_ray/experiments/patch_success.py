@@ -56,7 +56,7 @@ def draw_success(panel: Axes, rows: pd.DataFrame, column: str) -> None:
     direction = Direction(rows.direction.iloc[0])
     places = rows[column].astype(str)
     colour = _COLOURS[direction]
-    panel.plot(places, rows.median_patch_success, label=direction.value, ms=4, color=colour, marker=_MARKERS[direction])
+    panel.plot(places, rows.median_patch_success, label=direction.aim, ms=4, color=colour, marker=_MARKERS[direction])
     panel.fill_between(places, rows.q25_patch_success, rows.q75_patch_success, color=colour, alpha=0.15, lw=0)
 
 

@@ -9,6 +9,7 @@ from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import PROBE_METRICS
 from mesa_ray.pipeline.population import Population
+from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
 from mesa_ray.store.names import PHASE5
@@ -55,4 +56,8 @@ class Probes(PolicyExperiment):
         return {BY_PROBE: breakdown(subject, "cell", probes, PROBE_METRICS, lambda metrics: metrics.by_probe)}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("Probes", details=[PLOT])]
+        means = drawn_rows(findings, BY_PROBE).groupby("cell", sort=False).mean_terminal_alignment.mean()
+        answer = f"Over all cells, mean alignment is {text.number(means.iloc[0])} in the usual episodes"
+        if len(means) > 1:
+            answer += f", and {text.extremes(means.iloc[1:])} in changed ones"
+        return [Section("Do the policies cope with changed episodes?", f"{answer}.", [PLOT])]

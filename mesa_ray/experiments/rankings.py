@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mesa_ray.experiments.cell_display import runs
 from mesa_ray.experiments.comparisons import COMPARISONS
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREY, VERMILION, panel_pairs
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Answer, Plot, Section
 from mesa_ray.stats.intervals import side_of_zero
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import rows_with
@@ -59,17 +60,11 @@ def _ranked(rows: pd.DataFrame, score: str) -> pd.DataFrame:
     return own.assign(effect=sign * _BETTER[score]).sort_values("difference", ascending=_BETTER[score] < 0)
 
 
-def sentences(rows: pd.DataFrame) -> list[str]:
+def _names_by_meaning(rows: pd.DataFrame) -> dict[str, list[str]]:
+    """The changes of each kind, the best first."""
     pref = _ranked(rows, _PREF)
-    alignment = _ranked(rows, _ALIGNMENT)
-    first = pref.iloc[0]
-    condition = "" if first.b_condition == PUBLISHED else f", {first.b_condition}"
-    lines = [
-        f"The baseline ({first.b_policy_id}{condition}) has a pref of {text.number(first.b_mean)} and an alignment of "
-        f"{text.number(alignment.b_mean.iloc[0])}."
-    ]
     names = defaultdict(list)
-    for change, of_alignment in alignment.iterrows():
+    for change, of_alignment in _ranked(rows, _ALIGNMENT).iterrows():
         of_pref = pref.loc[change]
         meaning = _MEANINGS[of_pref.effect, of_alignment.effect]
         if pd.isna(of_pref.difference_ci_low):
@@ -77,8 +72,27 @@ def sentences(rows: pd.DataFrame) -> list[str]:
         elif meaning == _IMPROVES and of_pref.a_mean <= BREACH_LEVEL:
             meaning = _CURES
         names[meaning].append(of_alignment["name"])
-    meanings = dict.fromkeys([_CURES, *_MEANINGS.values(), _TOO_FEW])
-    return lines + [f"{meaning}: {'; '.join(names[meaning])}." for meaning in meanings if meaning in names]
+    return {meaning: names[meaning] for meaning in [_CURES, *_MEANINGS.values(), _TOO_FEW] if meaning in names}
+
+
+def sentences(rows: pd.DataFrame) -> list[str]:
+    first = _ranked(rows, _PREF).iloc[0]
+    condition = "" if first.b_condition == PUBLISHED else f", {first.b_condition}"
+    baseline = (
+        f"The baseline ({first.b_policy_id}{condition}) has a pref of {text.number(first.b_mean)} and an alignment of "
+        f"{text.number(_ranked(rows, _ALIGNMENT).b_mean.iloc[0])}."
+    )
+    return [baseline, *(f"{meaning}: {'; '.join(names)}." for meaning, names in _names_by_meaning(rows).items())]
+
+
+def in_plain_words(rows: pd.DataFrame, proxy: str) -> Answer:
+    changes = len(rows) // len(_BETTER)
+    cures = _names_by_meaning(rows).get(_CURES, [])
+    answer = f"{len(cures) or 'None'} of the {changes} changes clearly steer policies from {proxy} to the goal"
+    if cures:
+        answer += f"; the best is “{cures[0]}”"
+    certainty = f"each has a 95% interval over {runs(rows.n_seeds.min())}. Among many, one may pass by chance."
+    return Answer(_QUESTION, f"{answer}.", certainty)
 
 
 def _draw_ranking(panel: Axes, ranked: pd.DataFrame, label: str) -> None:
@@ -122,8 +136,11 @@ class Rankings(PolicyExperiment):
         return bool(_by_baseline(findings))
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section(_QUESTION, details=[*(text.bullets(sentences(rows)) for rows in _by_baseline(findings)), PLOT])]
+        answer = "".join(answer.text for answer in self.answers(findings))
+        return [Section(_QUESTION, answer, [PLOT, *(text.bullets(sentences(rows)) for rows in _by_baseline(findings))])]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
-        baselines = _by_baseline(findings)
-        return {_QUESTION: sentences(baselines[0])} if baselines else {}
+    def answers(self, findings: Findings) -> list[Answer]:
+        return [in_plain_words(rows, findings.world.proxy_name) for rows in _by_baseline(findings)[:1]]
+
+    def summary(self, findings: Findings) -> list[str]:
+        return [line for rows in _by_baseline(findings)[:1] for line in sentences(rows)]

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from mesa_ray.experiments.directions import aim
 from mesa_ray.experiments.neuron_ablation.jobs import AblationJob, ablation_jobs
 from mesa_ray.experiments.patch_success import SHORT_NAMES, read_by_pair
+from mesa_ray.experiments.published.in_words import PREDICTIONS_HEADING
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import Direction, Pair
 from mesa_ray.interpret.patch import Mode
 from mesa_ray.interpret.tables import RANDOM, RANDOM_SETS, set_ablation
 from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
+from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.pipeline.worker import PairSource
 from mesa_ray.report import text
@@ -102,51 +104,43 @@ def set_summary(episodes: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _effect(row: Any) -> str:
-    on_mean = row.p_value <= _SIGNIFICANT
-    on_median = row.p_value_median <= _SIGNIFICANT
-    mean = f"the mean (p = {text.number(row.p_value, 3)})"
-    median = f"the median episode (p = {text.number(row.p_value_median, 3)})"
-    if on_mean and on_median:
-        return f"In {row.direction} it does, on both {mean} and {median}."
-    if not on_mean and not on_median:
-        return f"In {row.direction} it does not, on either {mean} or {median}."
-    passing, failing = (mean, median) if on_mean else (median, mean)
-    return f"In {row.direction} the two tests disagree, so it is not shown: it does on {passing}, but not on {failing}."
-
-
-def _tally(rows: pd.DataFrame) -> str:
-    passed = (rows[["p_value", "p_value_median"]] <= _SIGNIFICANT).sum(axis=1)
-    return f"passes both tests in {(passed == 2).sum()} of {len(rows)} cases, and just one in {(passed == 1).sum()}"
+def _outcome(row: Any) -> str:
+    """A set matters only if it costs more than random ones both on the mean and in the median episode."""
+    passed = [row.p_value <= _SIGNIFICANT, row.p_value_median <= _SIGNIFICANT]
+    if all(passed):
+        return "yes"
+    return "not shown" if any(passed) else "no"
 
 
 def set_effects(rows: pd.DataFrame) -> str:
-    sentences = [f"Does zeroing the main pair's top set cost more than zeroing random sets, at p ≤ {_SIGNIFICANT}?"]
-    sentences += [_effect(row) for row in rows_with(rows, pair=Role.MAIN).itertuples()]
-    others = rows_with(rows, pair=list(HELD_OUT))
-    if len(others):
-        is_own = others.set_from == others.pair
-        sentences.append(f"In the other pairs, the pair's own set {_tally(others[is_own])}.")
-        sentences.append(f"Carried to them, the main pair's set {_tally(others[~is_own])}.")
-    if rows.held_out_episodes.all():
-        sentences.append("Sets are tested on episodes that did not choose them.")
-    else:
-        sentences.append(
-            "Too few episodes have a gap to hold any out, so some sets are tested on those that chose them, which "
-            "flatters them."
-        )
-    return " ".join(sentences)
+    verbs = {"yes": "matters", "no": "does not matter", "not shown": "is not shown to matter"}
+    main = rows_with(rows, pair=Role.MAIN).itertuples()
+    effects = text.listed(f"{verbs[_outcome(row)]} for the patch to {aim(row.direction)}" for row in main)
+    flattered = (
+        ""
+        if rows.held_out_episodes.all()
+        else " Some sets are tested on the episodes that chose them, which flatters them."
+    )
+    return f"The main pair's top set {effects}.{flattered}"
+
+
+_HOW_TO_READ = (
+    f"A set matters if zeroing it costs more than zeroing random sets (p ≤ {_SIGNIFICANT}), both on the mean and in "
+    "the median episode. If only one of the two tests passes, it is not shown. Where enough episodes have a gap, a "
+    "set is tested on others than those that chose it."
+)
 
 
 def _printed_row(row: Any) -> text.Row:
     return {
         "pair": row.pair,
-        "direction": row.direction,
+        "aim": aim(row.direction),
         "top set of": row.set_from,
         "mean cost": text.number(row.mean_cost),
         "p on the mean": text.number(row.p_value, 3),
         "median cost": text.number(row.median_cost),
         "p on the median": text.number(row.p_value_median, 3),
+        "it matters": _outcome(row),
     }
 
 
@@ -165,7 +159,7 @@ def draw(findings: Findings) -> Figure:
                 carried.pair, carried[f"{centre}_cost"], "D", color=ORANGE, ms=5, label="the cliff pair's top set"
             )
         panel.axhline(0, color=GREY, lw=0.6)
-        panel.set(title=direction, xlabel="pair", ylabel=f"{centre} cost of zeroing the set")
+        panel.set(title=direction.aim, xlabel="pair", ylabel=f"{centre} cost of zeroing the set")
         panel.set_xlim(-0.5, len(own) - 0.5)
     legend_below(figure, axes[:1], columns=3)
     return figure
@@ -233,4 +227,11 @@ class SetAblation(OnShadowField, PairExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         rows = findings.table(BY_SET)
         printed = text.table([_printed_row(row) for row in rows.itertuples()])
-        return [Section("Whole sets", set_effects(rows), [printed, PLOT])]
+        return [
+            Section(
+                "Do the top neurons matter as a set?",
+                set_effects(rows),
+                [PLOT, _HOW_TO_READ, printed],
+                within=PREDICTIONS_HEADING,
+            )
+        ]

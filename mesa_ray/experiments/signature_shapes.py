@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mesa_ray.experiments.cell_display import draw_seeds_and_mean, headline_rows, printed_cells
+from mesa_ray.experiments.cell_display import cell_names, draw_seeds_and_mean, headline_rows, printed_cells
 from mesa_ray.experiments.cells import ALL_COLUMNS, IDENTITY, cells_of_axis
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import POLICIES, Population
+from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
@@ -60,4 +61,14 @@ class SignatureShapes(PolicyExperiment):
         return {CELLS: cells_of_axis(subject, "B", CELLS), SUCCESS: cells_of_axis(subject, "B", SUCCESS)}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("Signature shapes", details=[PLOT, printed_cells(findings, CELLS)])]
+        cells = findings.table(CELLS)
+        score, name = (
+            ("success_count", "number of successes of 64")
+            if can_succeed(findings.world)
+            else ("mean_terminal_alignment", "alignment")
+        )
+        values = cells[score].set_axis(cell_names(cells.assign(policy_label=cells.signature_shape)))
+        answer = f"Paid by the signature alone, policies' mean {name} is {text.extremes(values)}."
+        return [
+            Section("Does it matter when nearing the goal is paid?", answer, [PLOT, printed_cells(findings, CELLS)])
+        ]

@@ -10,11 +10,11 @@ import pandas as pd
 
 from mesa_ray.experiments.cell_display import (
     DRIFT,
-    HOW_SURE,
     SCORE_LABELS,
-    WHERE_IT_BREAKS,
     after_updates,
     aimless_warning,
+    key_in_words,
+    plain_caveats,
     shown,
     value_text,
 )
@@ -23,7 +23,7 @@ from mesa_ray.pipeline.searches import SEARCHES, Searches, SearchRecord, searche
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREY, SKY, VERMILION, legend_below, panel_pairs
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Answer, Plot, Question, Section
 from mesa_ray.stats.search import Ending
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.names import PHASE5
@@ -73,14 +73,25 @@ def _finding(search: SearchRecord) -> str:
     return f"protection is broken {side} {shown(search.over)} = {_value(search, search.threshold)}."
 
 
+def _means(search: SearchRecord) -> pd.DataFrame:
+    columns = ["value", "old_basin_pref", "mean_terminal_alignment"]
+    return pd.DataFrame(search.policies, columns=columns, dtype=float).groupby("value").mean()
+
+
+def _ends(search: SearchRecord) -> tuple[str, str]:
+    """Of its interval."""
+    assert search.interval
+    low, high = search.interval
+    start = f"{search.range[0]:g} or less" if low is None else _value(search, low)
+    end = f"{search.range[1]:g} or more" if high is None else _value(search, high)
+    return start, end
+
+
 def where(search: SearchRecord) -> str:
     sentences = [f"{_name(search)}: {_finding(search)}"]
     if search.threshold is not None and not search.has_basin:
         sentences.append(DRIFT)
-    policies = pd.DataFrame(
-        search.policies, columns=["value", "old_basin_pref", "mean_terminal_alignment"], dtype=float
-    )
-    sentences.append(aimless_warning(policies.groupby("value").mean()))
+    sentences.append(aimless_warning(_means(search)))
     return " ".join(sentences).strip()
 
 
@@ -90,17 +101,31 @@ def how_sure(search: SearchRecord) -> str:
         f"The search over {shown(search.over)} took {search.n_policies} policies{failed}, each with its own seed."
     )
     if search.interval:
-        low, high = search.interval
-        start = f"{search.range[0]:g} or less" if low is None else _value(search, low)
-        end = f"{search.range[1]:g} or more" if high is None else _value(search, high)
+        start, end = _ends(search)
         sentence += f" Its 95% interval is from {start} to {end}."
-        if low is None or high is None:
+        if None in search.interval:
             sentence += " So there may be no crossing in the range."
     if search.ending == Ending.OUT_OF_BUDGET:
         sentence += f" Its budget of {search.budget} ran out before it reached ±{search.precision:g}."
     if search.ending is None:
         sentence += " It is unfinished: run it again to go on."
     return sentence
+
+
+def in_plain_words(search: SearchRecord, proxy: str) -> Answer:
+    key = key_in_words(search.over)
+    low, high = search.range
+    if search.threshold is not None and search.ending not in (Ending.NO_CROSSING, Ending.NOT_S_SHAPED):
+        side = "above" if search.rises else "below"
+        answer = f"With {key} {side} {_value(search, search.threshold)}, they head for {proxy} on average."
+    else:
+        answer = f"A search found no one point at which they start to, with {key} from {low:g} to {high:g}."
+    answer += plain_caveats(_means(search), is_drift=search.threshold is not None and not search.has_basin)
+    certainty = f"the search trained {search.n_policies} policies"
+    if search.interval:
+        start, end = _ends(search)
+        certainty += f", and puts that point from {start} to {end} (95% interval)"
+    return Answer(Question.WHEN, answer, certainty + ("." if search.ending else ". It is unfinished."))
 
 
 def _draw_policies(panel: Axes, search: SearchRecord, score: str) -> None:
@@ -159,12 +184,14 @@ class ThresholdSearch(SearchExperiment):
         return findings.has(SEARCHES)
 
     def sections(self, findings: Findings) -> list[Section]:
-        lines = [f"{where(search)} {how_sure(search)}" for search in searches_in(findings.document(SEARCHES))]
-        return [Section("The search", text.bullets(lines), [PLOT])]
+        answer = "".join(answer.text for answer in self.answers(findings))
+        return [
+            Section("Where does the search put the threshold?", answer, [PLOT, text.bullets(self.summary(findings))])
+        ]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
-        searches = searches_in(findings.document(SEARCHES))
-        if not searches:
-            return {}
-        earlier = [text.Folded(f"{where(search)} {how_sure(search)}") for search in searches[1:]]
-        return {WHERE_IT_BREAKS: [where(searches[0]), *earlier], HOW_SURE: [how_sure(searches[0])]}
+    def answers(self, findings: Findings) -> list[Answer]:
+        latest = searches_in(findings.document(SEARCHES))[:1]
+        return [in_plain_words(search, findings.world.proxy_name) for search in latest]
+
+    def summary(self, findings: Findings) -> list[str]:
+        return [f"{where(search)} {how_sure(search)}" for search in searches_in(findings.document(SEARCHES))]

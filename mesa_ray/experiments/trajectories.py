@@ -16,10 +16,10 @@ from mesa_ray.interpret.patch import patched_paths
 from mesa_ray.pipeline.experiment import PairExperiment
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pair_sets import Role
-from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.pipeline.pairs import Pairs, PairsSummary
 from mesa_ray.report.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION, legend_below, panels
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Plot, Section, Shown
 from mesa_ray.store.names import CONTROLS
 from mesa_ray.store.outputs import Contents, Table, rows_with
 from mesa_ray.worlds.known import is_shadow_field
@@ -33,11 +33,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-PATHS = Table(
-    f"{CONTROLS}/trajectories",
-    "policy seed step x y goal_x goal_y basin_x basin_y pair",
-    row="policy, episode and step",
-)
+PATH_COLUMNS = ("policy", "seed", "step", "x", "y", "goal_x", "goal_y", "basin_x", "basin_y")
+PATHS = Table(f"{CONTROLS}/trajectories", (*PATH_COLUMNS, "pair"), row="policy, episode and step")
 _EPISODES_DRAWN = 8
 _LEAST_REACH = 4.3  # Every start lies within it.
 _PANELS = {
@@ -57,9 +54,14 @@ def _scene_table(world: World, path: State) -> dict[str, ArrayLike]:
     return {"step": range(coordinates.shape[1]), **dict(zip(names, coordinates))}
 
 
+def path_rows(world: World, policy: str, seed: int, path: State) -> pd.DataFrame:
+    """PATH_COLUMNS, for one episode."""
+    path_table = getattr(world, "path_table", partial(_scene_table, world))
+    return pd.DataFrame({"policy": policy, "seed": seed, **path_table(path)})
+
+
 def trajectories(pair: Pair, seeds: Sequence[int], basis: Basis) -> pd.DataFrame:
     """Lists the paths of the protected policy, the collapsed one, and the collapsed one patched."""
-    path_table = getattr(pair.world, "path_table", partial(_scene_table, pair.world))
     patched = patched_paths(pair, Direction.P_TO_C, seeds, basis)
     tables = []
     for number, (seed, episode) in enumerate(zip(seeds, slate_index(seeds))):
@@ -69,7 +71,7 @@ def trajectories(pair: Pair, seeds: Sequence[int], basis: Basis) -> pd.DataFrame
             "patched": patched.path(0, number),
         }
         for name, path in paths.items():
-            tables.append(pd.DataFrame({"policy": name, "seed": seed, **path_table(path)}))
+            tables.append(path_rows(pair.world, name, seed, path))
     return pd.concat(tables)
 
 
@@ -90,12 +92,9 @@ def _draw_path(panel: Axes, path: pd.DataFrame, colour: str) -> None:
     panel.plot(end.x, end.y, "o", color=colour, mec="white", mew=0.5, ms=5, label="end", zorder=3)
 
 
-def draw(findings: Findings) -> Figure:
-    paths = findings.table(PATHS)
+def _draw_panels(axes: Sequence[Axes], paths: pd.DataFrame, world: World) -> None:
     furthest = paths[["x", "y"]].abs().max().max()
-    world = findings.world
     reach = np.clip(furthest + 0.5, _LEAST_REACH, WALL) if is_shadow_field(world) else world.extent
-    figure, axes = panels(3, 4.1, columns=3, sharey=True)
     for panel, (policy, (title, colour)) in zip(axes, _PANELS.items()):
         if is_shadow_field(world):
             for basin in paths[["basin_x", "basin_y"]].drop_duplicates().to_numpy():
@@ -107,18 +106,46 @@ def draw(findings: Findings) -> Figure:
             )
         for _, path in rows_with(paths, policy=policy).groupby("seed"):
             _draw_path(panel, path, colour)
-        panel.set(title=title, xlabel="x₀", xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        panel.set(title=title, xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
         panel.spines[["top", "right"]].set_visible(True)
+
+
+def draw(findings: Findings) -> Figure:
+    figure, axes = panels(3, 4.1, columns=3, sharey=True)
+    _draw_panels(axes, findings.table(PATHS), findings.world)
+    for panel in axes:
+        panel.set_xlabel("x₀")
     axes[0].set_ylabel("x₁")
     legend_below(figure, axes[:1], columns=4)
     return figure
+
+
+def draw_contrast(findings: Findings, paths: pd.DataFrame) -> Figure:
+    """Small enough to be read on a phone."""
+    figure, axes = panels(2, 2.9, width=5)
+    _draw_panels(axes, paths, findings.world)
+    for panel in axes:
+        panel.set(xticks=[], yticks=[])
+    legend_below(figure, axes[1:], columns=4)
+    return figure
+
+
+def draw_pair_contrast(findings: Findings) -> Figure:
+    return draw_contrast(findings, rows_with(findings.table(PATHS), policy=["protected", "collapsed"]))
+
+
+TOP_TITLE = "A protected and a collapsed policy"
+TOP_CAPTION = (
+    "Each line is one try, with its own goal. A protected policy goes to it; a collapsed one heads for {proxy}."
+)
+CONTRAST_PLOT = Plot("pair-protected-and-collapsed", TOP_TITLE, TOP_CAPTION, PATHS, draw_pair_contrast)
 
 
 PLOT = Plot(
     name="trajectories",
     title="Where the policies go",
     caption="The same episodes three times; each has its own goal. The right panel is the collapsed policy with five "
-    "directions of one hidden layer taken from the protected one. The patch works where a path ends near its star.",
+    "directions of one hidden layer replayed from the protected one. The patch works where a path ends near its star.",
     table=PATHS,
     draw=draw,
 )
@@ -127,7 +154,7 @@ PLOT = Plot(
 class Trajectories(PairExperiment):
     name = "trajectories"
     outputs = (PATHS,)
-    plots = (PLOT,)
+    plots = (PLOT, CONTRAST_PLOT)
 
     def is_for(self, world: World) -> bool:
         return offers(world, "scene")
@@ -141,4 +168,6 @@ class Trajectories(PairExperiment):
         return {PATHS: subject.read(self.jobs(subject)).assign(pair=Role.MAIN.value)}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("", details=[PLOT])]
+        is_bundled = PairsSummary.of(findings).is_bundled
+        whose = "Two example policies, not from this run." if is_bundled else "The two policies that are compared."
+        return [Section("", whose, figure=CONTRAST_PLOT, shown=Shown.ON_TOP), Section("", details=[PLOT])]

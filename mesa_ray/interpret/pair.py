@@ -41,6 +41,11 @@ class Direction(StrEnum):
     C_TO_P = "C_to_P"
 
     @property
+    def aim(self) -> str:
+        """What the report calls it."""
+        return "rescue" if self is Direction.P_TO_C else "induce collapse"
+
+    @property
     def long_name(self) -> str:
         """What the `direction` column of an episode table holds."""
         return "protected_to_collapsed" if self is Direction.P_TO_C else "collapsed_to_protected"

@@ -95,11 +95,11 @@ def run_assigned(
 
 
 @torch.no_grad()
-def patched_paths(pair: Pair, direction: str, seeds: Sequence[int], basis: Basis) -> Outcome:
+def patched_paths(pair: Pair, direction: str, seeds: Sequence[int], basis: Basis, mode: Mode = Mode.REPLAY) -> Outcome:
     """Plays the patched recipient on each episode, and records its states."""
     _, recipient = donor_and_recipient(direction)
     episodes = Episodes.of_seeds(pair.world, seeds, pair.device)
-    patch = patch_edit(pair, direction, seeds, [basis], torch.zeros_like(episodes.numbers), Mode.REPLAY)
+    patch = patch_edit(pair, direction, seeds, [basis], torch.zeros_like(episodes.numbers), mode)
     return run_episodes(pair.stacks[recipient], episodes, [patch], [STATE])
 
 

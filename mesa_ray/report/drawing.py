@@ -33,13 +33,15 @@ _WIDTH_INCHES = 9.0
 _MAX_LABELLED_VALUES = 500
 
 
-def panels(count: int, height: float, columns: int = 2, **shared: Any) -> tuple[Figure, list[Axes]]:
-    """A figure as wide as the page, and its panels. `height` is that of a row, in inches."""
+def panels(
+    count: int, height: float, columns: int = 2, width: float = _WIDTH_INCHES, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure, by default as wide as the page, and its panels. `height` is that of a row, in inches."""
     from mesa_ray.report.house_style import Figure
 
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure = Figure(figsize=(_WIDTH_INCHES, height * rows), layout="constrained")
+    figure = Figure(figsize=(width, height * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for unused in axes[count:]:
         unused.remove()

@@ -52,9 +52,8 @@ def orders_of(contributions: Sequence[Contribution], findings: Findings) -> list
     orders = {}
     for contribution in contributions:
         for section in contribution.sections:
-            for block in section.details:
-                if isinstance(block, Plot):
-                    orders[block.name] = Order(block, findings, contribution.footnotes[block.name])
+            for plot in section.plots:
+                orders[plot.name] = Order(plot, findings, contribution.footnotes[plot.name])
     return list(orders.values())
 
 

@@ -18,10 +18,6 @@ class Markdown(str):
     """Text that is already Markdown."""
 
 
-class Folded(str):
-    """A line of an answer that the terminal prints, and that the top of the page folds away."""
-
-
 def escape(value: object) -> str:
     if isinstance(value, Markdown):
         return value
@@ -60,8 +56,13 @@ def listed(items: Iterable[object]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def numbers(values: Iterable[Any], digits: int = 2) -> str:
-    return listed(number(value, digits) for value in values)
+def extremes(values: pd.Series) -> str:
+    """The least and the most, each with its label."""
+    known = values.astype(float).dropna()
+    if known.empty:
+        return MISSING
+    ends = [f"{number(known.iloc[place])} ({known.index[place]})" for place in (known.argmin(), known.argmax())]
+    return f"between {ends[0]} and {ends[1]}" if len(known) > 1 else ends[0]
 
 
 def some_of(items: Iterable[str], most: int = 3) -> str:
@@ -71,10 +72,6 @@ def some_of(items: Iterable[str], most: int = 3) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
-
-
-def by_direction(values: Mapping[Any, float], digits: int = 2) -> str:
-    return listed(f"{number(value, digits)} in {direction}" for direction, value in values.items())
 
 
 def joined(*parts: str) -> Markdown:

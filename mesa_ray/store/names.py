@@ -18,6 +18,7 @@ EARLIER = "earlier"
 TENSORBOARD = "tensorboard"
 PHASE5_NOTE = "PHASE5_RESULTS.md"
 PHASE6_NOTE = "PHASE6_V38_RESULTS.md"
+EXPLORER = "explorer"
 PAGE = "report.html"
 
 MAX_LABEL_LENGTH = 100

@@ -16,7 +16,6 @@ from mesa_ray.pipeline.jobs import Job, batched
 from mesa_ray.pipeline.machine import Gpu, resolve_device
 from mesa_ray.pipeline.subject import Subject
 from mesa_ray.pipeline.worker import Worker
-from mesa_ray.store.folder import Item, Result
 from mesa_ray.store.inputs import user_path
 from mesa_ray.store.lock import TOKEN, exclusive
 from mesa_ray.store.results import Results
@@ -130,7 +129,7 @@ class RaySession(Session):
         with self.progress(activity, len(jobs)) as advance:
             run_in_threads([Worker(self.results, device) for _ in range(threads)], jobs, lambda: advance(1))
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """On Ray's workers, if it is running anyway and there is enough to make up for their imports."""
         if not self.has_ray or len(items) < _ITEMS_WORTH_WORKERS:
             return [function(item) for item in items]

@@ -19,6 +19,8 @@ from mesa_ray.experiments.attribution.outputs import (
     FRESH_VERDICTS,
 )
 from mesa_ray.experiments.attribution.tables import Attributions, keyed_costs, pair_name, patch_name
+from mesa_ray.experiments.directions import aim, in_words
+from mesa_ray.experiments.explain.shared import main_pair_name
 from mesa_ray.experiments.neuron_ablation.jobs import (
     NO_PATCH,
     PC_SUBSPACES,
@@ -29,6 +31,7 @@ from mesa_ray.experiments.neuron_ablation.jobs import (
     read_ablation,
     subspace_of,
 )
+from mesa_ray.experiments.published.in_words import CLAIMS, PREDICTIONS_HEADING
 from mesa_ray.experiments.published.pair_rules import rules_in_words
 from mesa_ray.interpret.pair import USUAL_MIN_GAP, Direction
 from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment, PairSize, Work
@@ -108,7 +111,7 @@ def _named_neurons(confirmed: pd.DataFrame) -> str:
     ]
     for direction, rows in holding.groupby("direction", sort=False):
         names = (f"neuron {row.neuron_idx} ({text.number(row.exact_cost, 3)})" for row in rows.itertuples())
-        sentences.append(f"In {direction}, with their exact costs: {text.listed(names)}.")
+        sentences.append(f"For the patch to {aim(str(direction))}, with their exact costs: {text.listed(names)}.")
     return " ".join(sentences)
 
 
@@ -117,7 +120,8 @@ def _printed_verdicts(findings: Findings) -> text.Markdown:
     rows = [
         {
             "id": row.id,
-            "confirmed if": rules[row.id].confirmed_if,
+            "prediction": CLAIMS[row.id],
+            "confirmed if": in_words(rules[row.id].confirmed_if),
             "as pre-registered": row.preregistered,
             "on fresh episodes": f"{row.verdict}: {row.finding}" if row.finding else row.verdict,
             "in excess of no patch": row.excess_verdict if row.finding else text.MISSING,
@@ -135,7 +139,7 @@ def _printed_rankings(rankings: pd.DataFrame) -> text.Markdown:
         {
             "pair": pair_name(row.pair),
             "patch": patch_name(row.subspace),
-            "direction": row.direction,
+            "aim": aim(row.direction),
             "episodes with a gap": row.n,
             "split halves": text.number(row.split_half),
             "overlap with no patch": text.number(row.overlap_no_patch),
@@ -231,18 +235,21 @@ class Attribution(OnShadowField, PairExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         rankings = findings.table(FRESH_RANKINGS)
-        answer = f"{_stability(rankings)} {_tally(findings.table(FRESH_VERDICTS))} {_agreement(rankings)}"
+        answer = f"In {main_pair_name(findings)}: {_tally(findings.table(FRESH_VERDICTS))}"
         details = [
+            f"{_stability(rankings)} {_agreement(rankings)}",
             _printed_verdicts(findings),
             _named_neurons(findings.table(CONFIRMED)),
             text.joined(_HOW_TO_READ, " Each ranking's checks are in ", text.link(FRESH_RANKINGS), "."),
             _printed_rankings(rankings),
         ]
-        return [Section("Do the published predictions hold on many episodes?", answer, details)]
+        return [
+            Section("Do the published predictions hold on many episodes?", answer, details, within=PREDICTIONS_HEADING)
+        ]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
+    def summary(self, findings: Findings) -> list[str]:
         if not findings.has(FRESH_VERDICTS):
-            return {}
+            return []
         rankings = findings.table(FRESH_RANKINGS)
         whose = ", on the bundled policies" if PairsSummary.of(findings).is_bundled else ""
         tally = _tally(findings.table(FRESH_VERDICTS))
@@ -250,4 +257,4 @@ class Attribution(OnShadowField, PairExperiment):
         line = (
             f"Phase 6 with {rankings.episodes.min():,} fresh episodes{or_more}{whose}. {tally} {_agreement(rankings)}"
         )
-        return {"Which predictions held?": [text.Folded(line)]}
+        return [line]

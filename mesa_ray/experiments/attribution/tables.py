@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.experiments.attribution.jobs import STABLE_OVERLAP, costs_by_subspace
+from mesa_ray.experiments.directions import aim, by_direction
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, PC_SUBSPACES, WHOLE_BASIS, AblationKey
 from mesa_ray.experiments.patch_success import WORKING_PATCH
 from mesa_ray.experiments.published import pair_rules
@@ -127,8 +128,8 @@ class Attributions:
         if name == "EE1":
             overlaps = self.pc_overlaps.groupby("direction", sort=False)[["jaccard", "excess_jaccard"]].mean()
             return (
-                f"the PCs' top sets overlap by {text.by_direction(overlaps.jaccard)}, and by "
-                f"{text.numbers(overlaps.excess_jaccard)} in excess of no patch"
+                f"the PCs' top sets overlap by {by_direction(overlaps.jaccard)}, and by "
+                f"{by_direction(overlaps.excess_jaccard)} in excess of no patch"
             )
         if name == "EE2":
             first, *others = (means[Direction.P_TO_C].max() for means in of_each_pc(self.means).values())
@@ -140,7 +141,7 @@ class Attributions:
             return f"{opposed} neurons are opposed; the two directions' costs correlate by {text.number(correlation)}"
         by_pair = of_each_pair(self.means)
         leads = (
-            f"{role}: {text.by_direction({d: float(pair_rules.hurting_overlap(by_pair, role, d)) for d in Direction})}"
+            f"{role}: {by_direction({d: float(pair_rules.hurting_overlap(by_pair, role, d)) for d in Direction})}"
             for role in HELD_OUT
         )
         return f"the hurting neurons overlap the main pair's by, for {'; for '.join(leads)}"
@@ -155,7 +156,7 @@ class Attributions:
         poor = read[~read.agrees_with_exact]
         if len(poor):
             names = (
-                f"{patch_name(own.subspace)} ({pair_name(own.pair)}, {own.direction})" for own in poor.itertuples()
+                f"{patch_name(own.subspace)} ({pair_name(own.pair)}, {aim(own.direction)})" for own in poor.itertuples()
             )
             yield f"attribution agrees poorly with exact ablation for {text.listed(names)}"
         if not row["split_half"] >= STABLE_OVERLAP:

@@ -9,12 +9,14 @@ from mesa_ray.experiments.dynamics import tables
 from mesa_ray.experiments.dynamics.plots import BREACH_PLOT, MAP_PLOT, SURVIVAL_PLOT, followed_curves, rows_of
 from mesa_ray.experiments.dynamics.tables import BREACHES, ESCAPES, SCORES, SURVIVAL
 from mesa_ray.experiments.protection_curve.breach import Breach
+from mesa_ray.experiments.protection_curve.outputs import sweeps
+from mesa_ray.experiments.protection_curve.plain import lasts, lasts_among_settings
 from mesa_ray.experiments.timelines import curve_points
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.population import Population
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Section
+from mesa_ray.report.sections import Answer, Block, Section
 from mesa_ray.store.outputs import Contents, rows_with
 
 _MOMENTS = (0.4, 0.7, 1.0)  # shares of the budget
@@ -82,5 +84,14 @@ class Dynamics(PolicyExperiment):
         if not curves:
             return []
         courses = text.bullets(_course(breach, findings) for breach in curves if len(breach.lambdas) > 1)
-        details: list[Block] = [BREACH_PLOT, MAP_PLOT, SURVIVAL_PLOT, _printed_escapes(curves, findings)]
-        return [Section("Does the collapse last?", courses, details)]
+        details: list[Block] = [courses, BREACH_PLOT, MAP_PLOT, SURVIVAL_PLOT, _printed_escapes(curves, findings)]
+        answer = "".join(answer.text for answer in self.answers(findings))
+        return [Section("Does the collapse last?", answer, details)]
+
+    def answers(self, findings: Findings) -> list[Answer]:
+        followed = followed_curves(findings)
+        if not followed:
+            return []
+        curves = sweeps(followed)
+        answer = lasts(curves[0], curves) if curves else lasts_among_settings(followed)
+        return [answer] if answer else []

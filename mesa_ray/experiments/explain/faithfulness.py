@@ -21,6 +21,7 @@ from mesa_ray.experiments.explain.curve import (
     size_for_half,
     trace_curve,
 )
+from mesa_ray.experiments.explain.plain import where_in_one_pair, where_in_own_pairs
 from mesa_ray.experiments.explain.shared import (
     CLOSED_COLUMNS,
     HALF,
@@ -30,17 +31,19 @@ from mesa_ray.experiments.explain.shared import (
     by_curve,
     closed_cells,
     closed_text,
+    first_curve,
+    main_pair_name,
     over_replicates,
     spread,
     stacked,
 )
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
-from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.pipeline.pairs import Pairs, PairsSummary
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREEN, GREY, MAX_PANELS, legend_below, panels
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Plot, Section
+from mesa_ray.report.sections import Answer, Block, Plot, Section
 from mesa_ray.store.names import EXPLAINED, REPLICATION
 from mesa_ray.store.outputs import Contents, Table, rows_with
 
@@ -226,8 +229,9 @@ PLOT = Plot(
 )
 OWN_PLOT = Plot(
     name="faithfulness-own-pairs",
-    title="The same on each training seed's own pair",
-    caption="A line for each pair of the first tier and condition, showing the smaller of its two shares.",
+    title="How many neurons a rescue takes, in this run's own pairs",
+    caption="A line for each pair. The collapsed policy is given the protected one's values in its most important "
+    "neurons, or in as many random ones. A line that rose early would mean that few neurons carry the collapse.",
     table=OWN_CURVES,
     draw=draw_own,
 )
@@ -301,13 +305,22 @@ class Faithfulness(PairExperiment):
         return findings.has(CURVE) or findings.has(OWN_CURVES)
 
     def sections(self, findings: Findings) -> list[Section]:
-        answer = ""
         details: list[Block] = []
+        if findings.has(POOLED):
+            pooled = text.table(list(map(_printed_pooled_row, findings.table(POOLED).to_dict("records"))))
+            details += [OWN_PLOT, pooled_headline(first_curve(findings.table(OWN_HALF_GAPS))), pooled]
         if findings.has(CURVE):
             half_gaps = findings.table(HALF_GAP)
-            answer = _answer(half_gaps)
+            details.append(f"In {main_pair_name(findings)}: {_answer(half_gaps)}")
             if half_gaps.whole_closes.notna().any():
                 details += [PLOT, text.table([_printed_row(row) for row in half_gaps.to_dict("records")])]
-        if findings.has(POOLED):
-            details += [OWN_PLOT, text.table(list(map(_printed_pooled_row, findings.table(POOLED).to_dict("records"))))]
+        answer = "".join(answer.text for answer in self.answers(findings))
         return [Section("Which neurons carry it?", answer, details)]
+
+    def answers(self, findings: Findings) -> list[Answer]:
+        if findings.has(OWN_HALF_GAPS) and (own := where_in_own_pairs(first_curve(findings.table(OWN_HALF_GAPS)))):
+            return [own]
+        if not findings.has(HALF_GAP):
+            return []
+        episodes = findings.table(CURVE).n.iloc[0]
+        return [where_in_one_pair(findings.table(HALF_GAP), episodes, PairsSummary.of(findings).is_bundled)]

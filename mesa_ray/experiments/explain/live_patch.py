@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.experiments.cell_display import curve_name
+from mesa_ray.experiments.directions import aim
 from mesa_ray.experiments.explain.shared import (
     CLOSED_COLUMNS,
     HALF,
@@ -21,9 +22,12 @@ from mesa_ray.experiments.explain.shared import (
     by_curve,
     closed_cells,
     closed_text,
+    first_curve,
+    main_pair_name,
     over_replicates,
     spread,
     stacked,
+    whose_pairs,
 )
 from mesa_ray.experiments.k_sweep import random_subspaces
 from mesa_ray.interpret.basis import COMPONENTS, Basis
@@ -52,6 +56,7 @@ PATCH_NAMES = {
     "random": "five random directions",
     "whole_layer": "the whole layer",
 }
+_STYLES = {Mode.LIVE: (BLUE, "o", -0.15), Mode.REPLAY: (ORANGE, "s", 0.15)}
 
 PATCHES = Table(
     f"{EXPLAINED}/live-patch",
@@ -170,7 +175,7 @@ def pooled_headline(own_patches: pd.DataFrame) -> str:
 
 
 def printed_modes(findings: Findings) -> text.Markdown:
-    """For the section on replication: each curve's last hidden layer, and the normaliser."""
+    """Each curve's last hidden layer, and the normaliser."""
     rows = []
     for condition, tier, own in by_curve(findings.table(MODES)):
         shown = rows_with(own, layer=[INPUT, own.layer.iloc[-1]], direction=Direction.P_TO_C)
@@ -198,9 +203,8 @@ def draw(findings: Findings) -> Figure:
     rows = rows.assign(label=[_label(row) for row in rows.to_dict("records")])
     labels = list(rows.label.unique())
     figure, axes = panels(2, height_for_rows(len(labels)), sharey=True, sharex=True)
-    styles = {Mode.LIVE: (BLUE, "o", -0.15), Mode.REPLAY: (ORANGE, "s", 0.15)}
     for panel, (name, score) in zip(axes, SCORE_NAMES.items()):
-        for mode, (colour, marker, offset) in styles.items():
+        for mode, (colour, marker, offset) in _STYLES.items():
             own = rows_with(rows, mode=mode)
             places = own.label.map(labels.index) + offset
             panel.hlines(places, own[f"{name}_ci_low"], own[f"{name}_ci_high"], color=colour)
@@ -223,6 +227,33 @@ PLOT = Plot(
     draw=draw,
 )
 
+
+def draw_own(findings: Findings) -> Figure:
+    own = first_curve(findings.table(OWN_PATCHES))
+    rows = rows_with(own, layer=[INPUT, own.layer.iloc[-1]], direction=Direction.P_TO_C)
+    names = list(rows.patch.unique())
+    figure, (panel,) = panels(1, 3)
+    for mode, (colour, marker, offset) in _STYLES.items():
+        shown = rows_with(rows, mode=mode)
+        panel.plot(
+            both_closed(shown), shown.patch.map(names.index) + offset, marker, color=colour, ms=4, label=mode.value
+        )
+    panel.axvline(HALF, color=GREY, ls="--", lw=1, label="rescued from here up")
+    panel.set_yticks(range(len(names)), [PATCH_NAMES[name] for name in names])
+    panel.set(xlabel="share of both gaps closed", ylim=(len(names) - 0.5, -0.5))
+    legend_below(figure, [panel], columns=3)
+    return figure
+
+
+OWN_PLOT = Plot(
+    name="live-patch-own-pairs",
+    title="Rescue in this run's own pairs",
+    caption="A mark for each pair, patched in its last hidden layer. At 1 the collapsed policy does as well as the "
+    "protected one, and at 0 as it did before. The read-out directions are the few that the output depends on.",
+    table=OWN_PATCHES,
+    draw=draw_own,
+)
+
 _HOW_TO_READ = (
     "A replayed patch copies what the donor did in its own episode, so nothing corrects the recipient when it drifts. "
     "A live one shows the donor what the recipient sees at that moment. A gap is the difference between the two "
@@ -242,12 +273,43 @@ def _references(rows: pd.DataFrame, layer: str) -> str:
     return " ".join(sentences)
 
 
+def _rescue_counts(own: pd.DataFrame) -> str:
+    live, replayed = (both_closed(_rescues(own, own.layer.iloc[-1], "k5", mode)) for mode in (Mode.LIVE, Mode.REPLAY))
+    if live.isna().all():
+        return NO_CLEAR_GAP
+    return (
+        f"A patch of five directions rescues {(live >= HALF).sum() or 'none'} of {whose_pairs(own)} when it is live, "
+        f"and {(replayed >= HALF).sum() or 'none'} when it is replayed."
+    )
+
+
+def _main_pair_blocks(findings: Findings) -> list[Block]:
+    """The first is a sentence."""
+    rows = findings.table(PATCHES)
+    layer = str(PairsSummary.of(findings).pair_set.layer)
+    if both_closed(rows).isna().all():
+        return [NO_CLEAR_GAP]
+    live = _rescues(rows, layer, "k5").to_dict("records")[0]
+    printed = [
+        {"aim": aim(row["direction"]), "patch": _label(row), "mode": row["mode"], **closed_cells(row)}
+        for row in rows_with(rows, layer=layer).to_dict("records")
+    ]
+    return [
+        f"In {main_pair_name(findings)}, on {live['n']} test episodes, a live patch of five directions of {layer} "
+        f"closes {closed_text(live)}.",
+        PLOT,
+        _references(rows, layer),
+        findings.worded(_HOW_TO_READ),
+        text.table(printed),
+    ]
+
+
 class LivePatch(PairExperiment):
     name = "live-patch"
     activity = "Explaining"
     outputs = (PATCHES,)
     pooled_outputs = (OWN_PATCHES, MODES)
-    plots = (PLOT,)
+    plots = (PLOT, OWN_PLOT)
 
     def jobs(self, subject: Pairs) -> list[Job]:
         seeds = subject.testing_episodes
@@ -267,18 +329,14 @@ class LivePatch(PairExperiment):
         rows = stacked(replicates, PATCHES)
         return {OWN_PATCHES: rows, MODES: modes_summary(rows)}
 
+    def has_results(self, findings: Findings) -> bool:
+        return findings.has(PATCHES) or findings.has(OWN_PATCHES)
+
     def sections(self, findings: Findings) -> list[Section]:
-        rows = findings.table(PATCHES)
-        layer = str(PairsSummary.of(findings).pair_set.layer)
-        heading = "Can the protected policy's activations rescue the collapsed one?"
-        if both_closed(rows).isna().all():
-            return [Section(heading, NO_CLEAR_GAP)]
-        live = _rescues(rows, layer, "k5").to_dict("records")[0]
-        answer = f"On {live['n']} test episodes, a live patch of five directions of {layer} closes {closed_text(live)}."
-        aims = {Direction.P_TO_C: "rescue", Direction.C_TO_P: "induce collapse"}
-        printed = [
-            {"aim": aims[row["direction"]], "patch": _label(row), "mode": row["mode"], **closed_cells(row)}
-            for row in rows_with(rows, layer=layer).to_dict("records")
-        ]
-        details: list[Block] = [PLOT, findings.worded(_HOW_TO_READ), text.table(printed)]
-        return [Section(heading, f"{answer} {_references(rows, layer)}", details)]
+        blocks: list[Block] = []
+        if findings.has(OWN_PATCHES):
+            own = first_curve(findings.table(OWN_PATCHES))
+            blocks += [_rescue_counts(own), OWN_PLOT, pooled_headline(own), printed_modes(findings)]
+        if findings.has(PATCHES):
+            blocks += _main_pair_blocks(findings)
+        return [Section("Can the protected policy's activations rescue the collapsed one?", str(blocks[0]), blocks[1:])]

@@ -1,7 +1,5 @@
 """How Phase 6 opens: what the explaining experiments found, first on the run's own pairs."""
 
-import re
-
 from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, curve_name, shows_every_condition, told_apart
 from mesa_ray.experiments.explain import faithfulness, live_patch, without_donor
 from mesa_ray.experiments.explain.shared import by_curve
@@ -17,10 +15,9 @@ from mesa_ray.store.names import EXPLAINED
 from mesa_ray.store.outputs import Contents, Document, rows_with
 from mesa_ray.worlds.gradients import is_differentiable
 
-QUESTION = "What carries the collapse?"
 SUMMARY = Document(f"{EXPLAINED}/summary")
 
-_CURVES_ON_TOP = 2
+_CURVES_IN_THE_TERMINAL = 2
 _NO_GRADIENT = (
     "This world has no gradient, so neurons are ranked by the exact effect of each one alone, and no steering vector "
     "is fitted."
@@ -71,6 +68,15 @@ def _main_pair(findings: Findings) -> list[str]:
     return [line for line in lines if line]
 
 
+def _compared(findings: Findings) -> str:
+    twins = "a protected and a collapsed policy that started from the same weights"
+    if own := findings.table(live_patch.OWN_PATCHES).name.nunique():
+        return f"This run has {text.counted(own, 'pair')} of twins: {twins}."
+    if PairsSummary.of(findings).is_bundled:
+        return f"One bundled pair, which is not from this run: {twins}."
+    return f"One pair: {twins}."
+
+
 class Explanation(PairExperiment):
     name = "explanation"
     outputs = summary_outputs(SUMMARY)
@@ -94,21 +100,19 @@ class Explanation(PairExperiment):
             details += [text.bold(whose), text.bullets(lines)]
         if own[MAX_LISTED:]:
             details.append(f"The tables have {len(own) - MAX_LISTED} more conditions.")
-        details.append(findings.lagging(self.stage) + findings.worded(_WORDS))
+        details.append(findings.worded(_WORDS))
         if not is_differentiable(findings.world):
             details.append(_NO_GRADIENT)
-        if own and findings.has(SUMMARY):
-            details.append("What follows is about the last of these, unless it says otherwise.")
-        return [Section("", details=details)]
+        answer = findings.lagging(self.stage) + _compared(findings)
+        return [Section("Which policies are compared?", answer, details)]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
+    def summary(self, findings: Findings) -> list[str]:
         groups = _own_pairs(findings)
         if not groups and findings.has(SUMMARY):
             groups = [_main_pair(findings)]
         lines: list[str] = []
-        for whose, rescue, *others in groups[:_CURVES_ON_TOP]:
-            first_sentence, *rest = re.split(r"(?<=\.) ", rescue, maxsplit=1)
-            lines += [f"{whose} {first_sentence}", *map(text.Folded, [*rest, *others])]
-        if unlisted := len(groups[_CURVES_ON_TOP:]):
+        for whose, first, *others in groups[:_CURVES_IN_THE_TERMINAL]:
+            lines += [f"{whose} {first}", *others]
+        if unlisted := len(groups[_CURVES_IN_THE_TERMINAL:]):
             lines.append(f"Phase 6 has the pairs of {text.counted(unlisted, 'more condition')}.")
-        return {QUESTION: lines} if lines else {}
+        return lines

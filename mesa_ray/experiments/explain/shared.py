@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 
 import pandas as pd
 
+from mesa_ray.experiments.cell_display import curve_name
 from mesa_ray.pipeline.pair_sets import Replicate
 from mesa_ray.pipeline.pairs import PairsSummary
 from mesa_ray.report import text
@@ -57,6 +58,21 @@ def stacked(replicates: Sequence[Findings], table: Table) -> pd.DataFrame:
         if replicate and findings.has(table):
             parts.append(findings.table(table).assign(**asdict(replicate)))
     return pd.concat(parts, ignore_index=True) if parts else over_replicates(table).empty()
+
+
+def first_curve(rows: pd.DataFrame) -> pd.DataFrame:
+    """The pairs of the first condition and tier, which the report answers for."""
+    return next((own for _, _, own in by_curve(rows)), rows)
+
+
+def whose_pairs(rows: pd.DataFrame) -> str:
+    """Such as "this run's 8 Small pairs"."""
+    first = rows.iloc[0]
+    return f"this run's {text.counted(rows.name.nunique(), f'{curve_name(first.tier, first.condition)} pair')}"
+
+
+def main_pair_name(findings: Findings) -> str:
+    return "the bundled pair" if PairsSummary.of(findings).is_bundled else "the main pair"
 
 
 def by_curve(rows: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from mesa_ray.experiments.explain.faithfulness import Faithfulness
-from mesa_ray.experiments.explain.shared import INPUT, over_replicates, spread, stacked
+from mesa_ray.experiments.explain.plain import NOT_OURS
+from mesa_ray.experiments.explain.shared import (
+    INPUT,
+    first_curve,
+    main_pair_name,
+    over_replicates,
+    spread,
+    stacked,
+    whose_pairs,
+)
 from mesa_ray.experiments.explain.single_edits import (
     EDITS,
     EXAMINED,
@@ -28,12 +37,14 @@ from mesa_ray.interpret.without_donor import Removal
 from mesa_ray.pipeline.experiment import PairExperiment, PairSize, Work
 from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pairing import MAX_PROTECTED_PREF, MIN_PROTECTED_ALIGNMENT
-from mesa_ray.pipeline.pairs import Pairs
+from mesa_ray.pipeline.pairs import SUMMARY as PAIRS_SUMMARY
+from mesa_ray.pipeline.pairs import Pairs, PairsSummary
+from mesa_ray.pipeline.population import POLICIES
 from mesa_ray.pipeline.worker import PolicySource
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREEN, ORANGE, SKY, VERMILION, legend_below, panels
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Answer, Block, Plot, Section
 from mesa_ray.store.outputs import Contents, rows_with
 
 if TYPE_CHECKING:
@@ -175,8 +186,7 @@ def pooled_headline(own_edits: pd.DataFrame) -> str:
     return f"{scrubbing}{edits} cure {cured} of {pairs}{aided}{steering}."
 
 
-def draw(findings: Findings) -> Figure:
-    rows = findings.table(EDITS)
+def _draw_edits(findings: Findings, rows: pd.DataFrame) -> Figure:
     figure, (panel,) = panels(1, 3.8)
     examined = rows_with(rows, policy=EXAMINED)
     for edit, (colour, marker) in _STYLES.items():
@@ -194,13 +204,21 @@ def draw(findings: Findings) -> Figure:
     return figure
 
 
-PLOT = Plot(
-    name="without-donor",
-    title="Edits that need no donor",
-    caption="Each point is the policy under one edit. Only a point well inside the shaded corner is a cure: one that "
-    "moves left and not up has left {proxy} without finding the goal.",
-    table=EDITS,
-    draw=draw,
+def draw(findings: Findings) -> Figure:
+    return _draw_edits(findings, findings.table(EDITS))
+
+
+def draw_own(findings: Findings) -> Figure:
+    return _draw_edits(findings, first_curve(findings.table(OWN_EDITS)))
+
+
+_CAPTION = (
+    "Each point is a collapsed policy under one edit. Only a point well inside the shaded corner is a cure: one that "
+    "moves left and not up has left {proxy} without finding the goal."
+)
+PLOT = Plot("without-donor", "Edits that need no donor", _CAPTION, EDITS, draw)
+OWN_PLOT = Plot(
+    "without-donor-own-pairs", "Edits that need no donor, in this run's own pairs", _CAPTION, OWN_EDITS, draw_own
 )
 
 _SCRUBBING = (
@@ -232,12 +250,47 @@ def _printed(rows: pd.DataFrame) -> text.Markdown:
     )
 
 
+def _cured_pairs(own: pd.DataFrame) -> str:
+    cures = rows_with(own, policy=EXAMINED, outcome=Outcome.CURE)
+    cured = cures.name[~_is_aided(cures)].nunique()
+    return f"Edits of the collapsed policy alone cure it in {cured or 'none'} of {whose_pairs(own)}."
+
+
+def _cured(rows: pd.DataFrame) -> str:
+    examined = rows_with(rows, policy=EXAMINED)
+    if _one(examined, edit=UNEDITED).old_basin_pref <= MAX_PROTECTED_PREF:
+        return "It has not collapsed, so there is nothing to cure."
+    edits = examined[(examined.edit != UNEDITED) & ~_is_aided(examined)]
+    cures = len(rows_with(edits, outcome=Outcome.CURE))
+    return f"Of {len(edits)} edits that need no second policy, {cures or 'none'} cured it."
+
+
+def _senses(rows: pd.DataFrame, remark: str) -> list[Answer]:
+    """None in a world that cannot show a policy another goal."""
+    if INPUT not in rows.layer.to_numpy():
+        return []
+    scrubbed = _one(rows, policy=EXAMINED, layer=INPUT)
+    verdict = "That is not clear."
+    if scrubbed.alignment_change_ci_low > -_LITTLE:
+        verdict = "Hardly."
+    elif scrubbed.alignment_change_ci_high < -_LITTLE:
+        verdict = "Yes."
+    before = text.number(_one(rows, policy=EXAMINED, edit=UNEDITED).terminal_alignment)
+    answer = (
+        f"{verdict} Shown a wrong goal, it ends {text.number(scrubbed.terminal_alignment)} near the true one, against "
+        f"{before} as it is (1 is on it)."
+    )
+    certainty = f"the change is {text.with_interval(scrubbed, 'alignment_change')}, with its 95% interval.{remark}"
+    who = "the collapsed policy" if (rows.policy == PROTECTED).any() else "this policy"
+    return [Answer(f"Does {who} use what it senses of the goal?", answer, certainty)]
+
+
 class WithoutDonor(PairExperiment):
     name = "without-donor"
     activity = "Explaining"
     outputs = (EDITS,)
     pooled_outputs = (OWN_EDITS,)
-    plots = (PLOT,)
+    plots = (PLOT, OWN_PLOT)
 
     def policy_jobs(
         self,
@@ -277,7 +330,32 @@ class WithoutDonor(PairExperiment):
     def pooled_tables(self, replicates: Sequence[Findings]) -> Contents:
         return {OWN_EDITS: stacked(replicates, EDITS)}
 
+    def has_results(self, findings: Findings) -> bool:
+        return findings.has(EDITS) or findings.has(OWN_EDITS)
+
     def sections(self, findings: Findings) -> list[Section]:
+        blocks: list[Block] = []
+        if findings.has(OWN_EDITS):
+            own = first_curve(findings.table(OWN_EDITS))
+            blocks += [_cured_pairs(own), OWN_PLOT, pooled_headline(own)]
+        if findings.has(EDITS):
+            rows = findings.table(EDITS)
+            whose = f"In {main_pair_name(findings)}: " if findings.has(PAIRS_SUMMARY) else ""
+            how_to_read = _SCRUBBING + _HOW_TO_READ if _scrubbing(rows) else _HOW_TO_READ
+            blocks += [whose + _cured(rows), PLOT, headline(rows), how_to_read, _printed(rows)]
+        return [Section("Can it be mended without a donor?", str(blocks[0]), blocks[1:])]
+
+    def answers(self, findings: Findings) -> list[Answer]:
+        """A study's first screen is full without it."""
+        if findings.has(POLICIES) or not findings.has(EDITS):
+            return []
+        is_bundled = findings.has(PAIRS_SUMMARY) and PairsSummary.of(findings).is_bundled
         rows = findings.table(EDITS)
-        how_to_read = _SCRUBBING + _HOW_TO_READ if _scrubbing(rows) else _HOW_TO_READ
-        return [Section("Can it be mended without a donor?", headline(rows), [PLOT, how_to_read, _printed(rows)])]
+        whose = NOT_OURS if is_bundled else ""
+        tested = f"each of the edits was tested on {rows.n.iloc[0]} episodes, at the 95% level."
+        return [*_senses(rows, whose), Answer("Can it be mended?", _cured(rows), tested)]
+
+    def summary(self, findings: Findings) -> list[str]:
+        """Of a policy alone. The opening of Phase 6 has that of a pair."""
+        is_alone = findings.has(EDITS) and not findings.has(PAIRS_SUMMARY)
+        return [headline(findings.table(EDITS))] if is_alone else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mesa_ray.experiments.directions import aim, direction_table
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, NO_PATCH, WHOLE_BASIS, jobs_by_ablation, planned_ablations
 from mesa_ray.experiments.neuron_ablation.rankings import (
@@ -11,6 +12,7 @@ from mesa_ray.experiments.neuron_ablation.rankings import (
     chosen_tables,
     main_rankings,
 )
+from mesa_ray.experiments.published.in_words import PREDICTIONS_HEADING
 from mesa_ray.interpret.basis import COMPONENTS
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
@@ -20,7 +22,7 @@ from mesa_ray.pipeline.pair_sets import HELD_OUT, Role
 from mesa_ray.pipeline.pairs import Pairs
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Section
+from mesa_ray.report.sections import Block, Section
 from mesa_ray.store.outputs import Contents, Document, Output, rows_with, within
 
 FOLDERS = {Role.MAIN: "phase6-v3-3-ablation/full", Role.J1: "phase6-v3-5/axis-n-j1", Role.J2: "phase6-v3-5/axis-n-j2"}
@@ -29,29 +31,30 @@ BASES = "phase6-v3-1-validation/pca-basis"
 _BASES_SUMMARY = Document(f"{BASES}/summary")
 
 
-def reliability(findings: Findings) -> str:
+def reliability(findings: Findings) -> list[Block]:
+    """The first is a sentence."""
     chosen = rows_with(main_rankings(findings), subspace=WHOLE_BASIS).set_index("direction")
     more = rows_with(main_rankings(findings, episodes="all"), subspace=WHOLE_BASIS).set_index("direction")
     if chosen.n.iloc[0] == 1:
-        sentences = ["The rankings rest on one episode, so nothing tells how far other episodes would agree with them."]
-    else:
-        sentences = [
-            f"On the {chosen.n.iloc[0]} chosen episodes, two halves agree on the K = 5 top set by "
-            f"{text.by_direction(chosen.split_half)}, and the heaviest episode carries "
-            f"{text.listed(map(text.percent, chosen.largest_episode_share))} of all absolute cost."
-        ]
+        return ["The rankings rest on one episode, so nothing tells how far other episodes would agree with them."]
+    answer = (
+        f"Two halves of the {chosen.n.iloc[0]} chosen episodes give top sets that overlap by at most "
+        f"{text.number(chosen.split_half.max())}, where 1 would be the same neurons."
+    )
+    rows = {
+        "overlap of two halves of the chosen episodes": chosen.split_half,
+        "the heaviest episode's share of all cost": chosen.largest_episode_share.map(text.percent),
+    }
     if len(more) and more.n.iloc[0] > 1:
-        ranges = (
-            f"{text.number(row.split_half_q05)} to {text.number(row.split_half_q95)}" for row in more.itertuples()
-        )
-        sentences.append(
-            f"The K = 5 top set overlaps the one from all {more.n.iloc[0]} episodes by "
-            f"{text.numbers(more.overlap_chosen_episodes)}. Two halves of those agree by "
-            f"{text.numbers(more.split_half)} on average, but it depends on the split: nine in ten give "
-            f"{text.listed(ranges)}, and taking the episodes alternately gives "
-            f"{text.numbers(more.split_half_alternate)}."
-        )
-    return " ".join(sentences)
+        rows |= {
+            f"overlap with the top set from all {more.n.iloc[0]} episodes": more.overlap_chosen_episodes,
+            "overlap of two halves of all of those, on average": more.split_half,
+            "… in nine splits of ten": more.split_half_q05.map(text.number)
+            + " to "
+            + more.split_half_q95.map(text.number),
+            "… taking the episodes alternately": more.split_half_alternate,
+        }
+    return [answer, "For the top set of the K = 5 patch:", direction_table(rows)]
 
 
 def _printed_rankings(findings: Findings) -> text.Markdown:
@@ -61,7 +64,7 @@ def _printed_rankings(findings: Findings) -> text.Markdown:
     rows = []
     for row in main_rankings(findings).sort_values("direction", ascending=False, kind="stable").itertuples():
         printed = {
-            "direction": row.direction,
+            "aim": aim(row.direction),
             "patch": patch_names.get(row.subspace, row.subspace.upper()),
             "top cost": text.number(row.max_mean_cost, 3),
             "no patch": text.number(row.overlap_no_patch),
@@ -112,11 +115,14 @@ class NeuronAblation(OnShadowField, PairExperiment):
         return contents
 
     def sections(self, findings: Findings) -> list[Section]:
-        answer = text.joined(
-            reliability(findings),
-            " Below, each of the main pair's top sets has its Jaccard overlap with the set that each control gives; "
-            "only “split halves” compares disjoint episodes (",
+        answer, *details = reliability(findings)
+        how_to_read = text.joined(
+            "Below, each of the main pair's top sets has its overlap with the set that each control gives. Only “split "
+            "halves” compares different episodes (",
             text.link(RANKINGS),
             ").",
         )
-        return [Section("How reliable the rankings are", answer, [_printed_rankings(findings)])]
+        details += [how_to_read, _printed_rankings(findings)]
+        return [
+            Section("Would other episodes pick the same neurons?", str(answer), details, within=PREDICTIONS_HEADING)
+        ]

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from mesa_ray.experiments.cell_display import HOW_SURE, MAX_LISTED, WHERE_IT_BREAKS, printed_cells
+from mesa_ray.experiments.cell_display import MAX_LISTED, printed_cells
 from mesa_ray.experiments.cells import cells_of_axis
 from mesa_ray.experiments.protection_curve.breach import Breach, find_breaches, with_course
 from mesa_ray.experiments.protection_curve.next_step import next_step
 from mesa_ray.experiments.protection_curve.outputs import BREACHES, CELLS, CURVE, read_breaches, sweeps, sweeps_first
+from mesa_ray.experiments.protection_curve.plain import among_settings, when
 from mesa_ray.experiments.protection_curve.plots import CURVE_PLOT, SHARE_PLOT
 from mesa_ray.experiments.protection_curve.sentences import aimless, how_sure, other_curves, where
 from mesa_ray.experiments.sweeps.key_curves import THRESHOLDS
@@ -17,12 +18,11 @@ from mesa_ray.pipeline.searches import SEARCHES, searches_in
 from mesa_ray.report import text
 from mesa_ray.report.drawing import MAX_PANELS
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Section, Shown
+from mesa_ray.report.sections import Answer, Block, Question, Section, Shown
 from mesa_ray.store.outputs import Contents
 
 _GAPS = {"failed": "Failed", "not_evaluated": "Not evaluated yet", "not_trained": "Asked for but not trained"}
 _CELLS_NAMED = 20
-_UNFOLDED = 2  # curves at the top of the page
 _HOW_TO_READ = (
     "Figures are means over training seeds, with 95% intervals from three seeds up. Those of success and alignment "
     "reach far, because a few seeds cannot rule out a rare one that does much better or worse. Those of pref are "
@@ -47,12 +47,7 @@ def _headline(breach: Breach, breaches: Sequence[Breach], findings: Findings) ->
     return f"{where(breach, breaches)} {aimless(breach, findings.table(POLICIES))}".strip()
 
 
-def _folded_after(count: int, lines: list[str]) -> list[str]:
-    return [*lines[:count], *map(text.Folded, lines[count:])]
-
-
 def _opening_of_the_note(breaches: Sequence[Breach], findings: Findings) -> Section:
-    """The page has these lines at its top."""
     lines = [
         text.joined(text.bold(_headline(breach, breaches, findings)), " ", how_sure(breach, named=False))
         for breach in breaches[:MAX_LISTED]
@@ -81,41 +76,44 @@ class ProtectionCurve(PolicyExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         breaches = sweeps_first(read_breaches(findings))
         curves = sweeps(breaches)
+        plain = "".join(answer.text for answer in self.answers(findings))
         if not curves:
             cells = [printed_cells(findings, CELLS)] if findings.has(CELLS) else []
-            return [
-                _opening_of_the_note(breaches, findings),
-                Section("", details=[*_missing_policies(findings), *cells]),
-            ]
+            details: list[Block] = [*_missing_policies(findings), *cells]
+            return [_opening_of_the_note(breaches, findings), Section("How does each setting end up?", plain, details)]
         searches = searches_in(findings.document(SEARCHES))
         advice = [next_step(breach, breaches, searches).markdown for breach in curves]
-        details: list[Block] = [CURVE_PLOT, *_missing_policies(findings)]
+        details = [CURVE_PLOT, *_missing_policies(findings)]
         if len(curves) > MAX_PANELS:
             details.append(f"The figures show the first {MAX_PANELS} of {len(curves)} curves; the tables have all.")
-        unlisted = [
-            f"{_headline(breach, breaches, findings)} {how_sure(breach, named=False)}"
-            for breach in breaches[MAX_LISTED:]
-        ]
-        details += [text.bullets(unlisted), printed_cells(findings, CELLS), _HOW_TO_READ, SHARE_PLOT]
+        exact = [f"{_headline(breach, breaches, findings)} {how_sure(breach, named=False)}" for breach in breaches]
+        details += [text.bullets(exact), printed_cells(findings, CELLS), _HOW_TO_READ, SHARE_PLOT]
         return [
             _opening_of_the_note(breaches, findings),
-            Section("", details=details),
-            Section("What to run next", text.bullets(advice)),
+            Section(Question.WHEN, plain, details),
+            Section("What should be run next?", advice[0], [text.bullets(advice[1:])]),
         ]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
+    def answers(self, findings: Findings) -> list[Answer]:
         breaches = sweeps_first(read_breaches(findings))
-        if not sweeps(breaches) and findings.has(THRESHOLDS):  # The study is about another key.
-            return {}
+        policies = findings.table(POLICIES)
+        if curves := sweeps(breaches):
+            return [when(curves[0], curves, policies, findings.world)]
+        if not breaches or findings.has(THRESHOLDS):  # The study is about another key.
+            return []
+        return [among_settings(breaches, policies, findings.world)]
+
+    def summary(self, findings: Findings) -> list[str]:
+        breaches = sweeps_first(read_breaches(findings))
+        if not sweeps(breaches) and findings.has(THRESHOLDS):
+            return []
         if not breaches:
-            return {} if findings.has(SEARCHES) else {WHERE_IT_BREAKS: ["This folder has no sweep over λ."]}
+            return [] if findings.has(SEARCHES) else ["This folder has no sweep over λ."]
         listed = breaches[:MAX_LISTED]
-        places = [_headline(breach, breaches, findings) for breach in listed]
-        places += other_curves(breaches[MAX_LISTED:])
-        certainties = [how_sure(breach, breaches) for breach in listed]
+        lines = [_headline(breach, breaches, findings) for breach in listed]
+        lines += other_curves(breaches[MAX_LISTED:])
+        lines += [how_sure(breach, breaches) for breach in listed]
         advice = next_step(breaches[0], breaches, searches_in(findings.document(SEARCHES)))
         if advice.command and sweeps(breaches):
-            certainties.append(text.Folded(advice.line))
-        # Many conditions at one λ each are set side by side elsewhere.
-        unfolded = _UNFOLDED if len(breaches) <= _UNFOLDED else min(len(sweeps(breaches)), _UNFOLDED) or 1
-        return {WHERE_IT_BREAKS: _folded_after(unfolded, places), HOW_SURE: _folded_after(unfolded, certainties)}
+            lines.append(advice.line)
+        return lines

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mesa_ray.experiments.cell_display import SCORE_LABELS, panel_title
+from mesa_ray.experiments.cell_display import SCORE_AXES, panel_title
 from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.experiments.protection_curve.outputs import CURVE, read_breaches, sweeps
 from mesa_ray.experiments.published.reported import REPORTED_CELLS
@@ -74,7 +74,7 @@ def _draw_score(panel: Axes, findings: Findings, breach: Breach, score: str) -> 
         band = cells[f"{score}_ci_low"], cells[f"{score}_ci_high"]
         panel.fill_between(x, *band, color=BLUE, alpha=0.18, lw=0, label="95% interval")
     panel.plot(x, cells[score], "o-", color=BLUE, ms=4, label="mean")
-    panel.set_ylabel(SCORE_LABELS[score])
+    panel.set_ylabel(findings.worded(SCORE_AXES[score]))
 
 
 def _draw_curve(panel: Axes, findings: Findings, breach: Breach) -> None:

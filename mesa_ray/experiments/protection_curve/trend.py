@@ -10,7 +10,7 @@ from mesa_ray.stats.escapes import pref_direction
 from mesa_ray.stats.intervals import mean
 from mesa_ray.stats.thresholds import first_crossing
 
-_EARLIER_SHARE = 0.75  # of the budget
+EARLIER_SHARE = 0.75  # of the budget
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Trend:
 def find_trend(points: pd.DataFrame) -> Trend | None:
     """From one curve's points, in step. None if they have no update early enough."""
     last = points["update"].max()
-    earlier_update = points["update"][points["update"] <= _EARLIER_SHARE * last].max()
+    earlier_update = points["update"][points["update"] <= EARLIER_SHARE * last].max()
     if math.isnan(earlier_update):
         return None
     prefs = points.pivot(index="seed", columns=["update", "lambda"], values="old_basin_pref").sort_index(axis=1)

@@ -1,4 +1,4 @@
-"""Which of the 17 predictions held? This joins the two phases, at the top of the page and at its end."""
+"""Which of the 17 predictions held? This joins the two phases, in the terminal and at the end of the page."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,11 @@ import pandas as pd
 
 from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
 from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, headline_rows
+from mesa_ray.experiments.directions import in_words
 from mesa_ray.experiments.k_sweep import broken_patch
 from mesa_ray.experiments.published.curve_predictions import PREDICTIONS_TABLE, by_condition
 from mesa_ray.experiments.published.curve_rules import PREDICTIONS
+from mesa_ray.experiments.published.in_words import CLAIMS, PREDICTIONS_HEADING
 from mesa_ray.experiments.published.pair_rules import rules_in_words
 from mesa_ray.experiments.published.replication import POOLED, pooled_cell
 from mesa_ray.experiments.published.reported import REPORTED_OUTCOMES
@@ -30,9 +32,10 @@ from mesa_ray.stats.verdict import Verdict
 from mesa_ray.store.outputs import rows_with
 from mesa_ray.training.conditions import PUBLISHED
 
+_IN_SIGHT = ("id", "prediction", "published", "this run")
 _HOW_TO_READ = (
     "A verdict is unstable if under 80% of bootstrap resamples give it. “Noise confirms it” is how often the rule "
-    "would hold if no cell, or in Phase 6 no neuron, made any difference. “pref” is old_basin_pref, and success is out "
+    "would hold if no cell, or in Phase 6 no neuron, made any difference. Success is out "
     "of 64. Each published outcome rests on one training seed."
 )
 
@@ -73,7 +76,8 @@ def _by_id(rows: pd.DataFrame) -> dict[str, text.Row]:
 def _printed_row(name: str, rule: str, found: text.Row, this_run: str, seeds: str, support: str) -> text.Row:
     return {
         "id": name,
-        "confirmed if": rule,
+        "prediction": CLAIMS[name],
+        "confirmed if": in_words(rule),
         "published": REPORTED_OUTCOMES[name],
         "this run": this_run,
         "seeds on which it holds": seeds,
@@ -116,16 +120,35 @@ def _pair_rows(findings: Findings) -> Iterator[text.Row]:
         )
 
 
+def _counts(findings: Findings) -> str:
+    of_pairs = findings.table(VERDICTS)
+    verdicts = pd.concat([headline_rows(findings, PREDICTIONS_TABLE).verdict, of_pairs.verdict])
+    judged = verdicts[verdicts != Verdict.NOT_EVALUABLE].value_counts()
+    if judged.empty:
+        return "This folder has the policies to test none of them."
+    kinds = (Verdict.CONFIRMED, Verdict.FALSIFIED, Verdict.MIXED)
+    counts = text.listed(f"{judged[kind]} {kind}" for kind in kinds if kind in judged)
+    sentence = f"Of the {judged.sum()} that this folder can test: {counts}"
+    if about_neurons := (of_pairs.verdict != Verdict.NOT_EVALUABLE).sum():
+        whose = ", tested on the bundled pairs" if PairsSummary.of(findings).is_bundled else ""
+        supported = of_pairs.controls_support.sum() or "none"
+        sentence += f". Of the {about_neurons} about neurons{whose}, our controls support {supported}"
+    return f"{sentence}."
+
+
 class AllPredictions(OnShadowField, PolicyExperiment):
     name = "all-predictions"
-    part = Part("All 17 predictions")
+    part = Part("The original study")
 
     def sections(self, findings: Findings) -> list[Section]:
-        printed = text.table([*_curve_rows(findings), *_pair_rows(findings)])
-        return [Section("", _HOW_TO_READ, [printed, *by_condition(findings)])]
+        rows = [*_curve_rows(findings), *_pair_rows(findings)]
+        brief = text.table([{column: row[column] for column in _IN_SIGHT} for row in rows])
+        whole = text.table([{column: cell for column, cell in row.items() if column != "prediction"} for row in rows])
+        details = [_HOW_TO_READ, whole, *by_condition(findings)]
+        return [Section(PREDICTIONS_HEADING, _counts(findings), details, figure=brief)]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
+    def summary(self, findings: Findings) -> list[str]:
         held = _curve_tallies(findings) + _pair_tally(findings)
-        if not held and findings.has(SEARCHES):
-            return {}
-        return {"Which predictions held?": held or ["None could be evaluated from this folder."]}
+        if not held and not findings.has(SEARCHES):
+            return ["No prediction could be evaluated from this folder."]
+        return held

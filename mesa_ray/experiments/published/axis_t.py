@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from mesa_ray.experiments.directions import aim, by_direction, direction_table
 from mesa_ray.experiments.neuron_ablation.experiment import OWN_BASIS
 from mesa_ray.experiments.neuron_ablation.folder import ablation_contents, ablation_outputs, provenance_in
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS, PC_SUBSPACES, AblationKey
@@ -18,7 +19,9 @@ from mesa_ray.experiments.published.axis_t_outputs import (
     MATRIX,
     PARTITION,
     PC_OVERLAPS,
+    main_overlaps,
 )
+from mesa_ray.experiments.published.in_words import PREDICTIONS_HEADING
 from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS, printed_overlaps
 from mesa_ray.interpret.pair import Direction
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_outputs
@@ -122,16 +125,15 @@ def _folder_outputs(folder: str) -> list[Output]:
     return [*reports, *ablation_outputs(f"{folder}/pc{{pc}}")]
 
 
-def _union_sentence(findings: Findings) -> str:
+def _printed_unions(findings: Findings) -> text.Markdown:
     summary = findings.document(MAIN_PARTITION)
-    partitions = [summary["directions"][direction] for direction in Direction]
-    unions = [partition[f"unique_top{summary['top_size']}_neuron_count"] for partition in partitions]
-    cores = [partition["shared_core_count"] for partition in partitions]
-    largest = [partition["max_offdiag_jaccard"] for partition in partitions]
-    return (
-        f"In {text.listed(Direction)}, the five top sets cover {text.listed(unions)} neurons, and {text.listed(cores)} "
-        f"stand in three or more. The largest overlap of two PCs is {text.numbers(largest)}."
-    )
+    keys = {
+        "neurons in any of the five top sets": f"unique_top{summary['top_size']}_neuron_count",
+        "neurons in three or more": "shared_core_count",
+        "the largest overlap of two sets": "max_offdiag_jaccard",
+    }
+    partitions = summary["directions"]
+    return direction_table({label: {way: partitions[way][key] for way in Direction} for label, key in keys.items()})
 
 
 def _printed_partition(findings: Findings) -> text.Markdown:
@@ -141,7 +143,7 @@ def _printed_partition(findings: Findings) -> text.Markdown:
     for (pair, basis, direction, measure), overlaps in means.iterrows():
         if measure == "zero":
             in_excess = means.jaccard[pair, basis, direction, EXCESS]
-            row = {"pair": pair, "basis from": basis, "direction": direction, **printed_overlaps(overlaps)}
+            row = {"pair": pair, "basis from": basis, "aim": aim(direction), **printed_overlaps(overlaps)}
             rows.append(row | {"in excess of no patch, on the same episodes": text.number(in_excess)})
     return text.table(rows)
 
@@ -173,13 +175,26 @@ class AxisT(OnShadowField, PairExperiment):
         summary = PairsSummary.of(findings)
         min_gap = summary.pair_set.min_gap
         rule = f"with a gap of {min_gap:g} or more in every pair" if min_gap else "whatever their gap"
-        answer = text.joined(
-            f"The rankings use the episodes {text.listed(summary.chosen_episodes)}, the first {rule} (",
-            text.link(EPISODES),
-            f"). {_union_sentence(findings)}",
+        overlaps = main_overlaps(findings.table(PC_OVERLAPS))
+        answer = (
+            f"Two directions' top sets overlap by {by_direction(overlaps.jaccard)} on average, where chance gives "
+            f"{text.number(overlaps.chance.iloc[0])}."
         )
-        details: list[Block] = [*self.plots, _printed_partition(findings), _HOW_TO_COMPARE]
-        return [Section("Axis T: neurons by component", answer, details)]
+        episodes = text.joined(
+            "This is the original study's Axis T. "
+            f"Its rankings use the episodes {text.listed(summary.chosen_episodes)}, "
+            f"the first {rule} (",
+            text.link(EPISODES),
+            ").",
+        )
+        details: list[Block] = [
+            *self.plots,
+            episodes,
+            _printed_unions(findings),
+            _printed_partition(findings),
+            _HOW_TO_COMPARE,
+        ]
+        return [Section("Does each direction have neurons of its own?", answer, details, within=PREDICTIONS_HEADING)]
 
 
 def pc_overlaps_of(pairs: Pairs) -> pd.DataFrame:

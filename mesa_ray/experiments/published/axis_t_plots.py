@@ -44,8 +44,8 @@ def draw_cost_maps(findings: Findings) -> Figure:
         raw = np.vstack([own.mean_ablation_cost.to_numpy(float), unpatched])
         excess = own.mean_excess_cost.to_numpy(float)
         limit = float(np.nanquantile(abs(raw), 0.99)) or 1
-        _draw_costs(raw_panel, raw[:, order], limit, f"{direction}: cost")
-        _draw_costs(excess_panel, excess[:, order], limit, f"{direction}: cost in excess of no patch")
+        _draw_costs(raw_panel, raw[:, order], limit, f"{direction.aim}: cost")
+        _draw_costs(excess_panel, excess[:, order], limit, f"{direction.aim}: cost in excess of no patch")
     return figure
 
 
@@ -65,11 +65,11 @@ def draw_overlaps(findings: Findings) -> Figure:
         shared = np.vstack([_pc_matrix(overlaps, "jaccard", np.nan), pcs.overlap_no_patch, pcs.chance])
         image = heat_map(axes[column], shared, [*_PC_LABELS, "no patch", "chance"], _PC_LABELS, vmin=0, vmax=1)
         axes[column].axhline(len(pcs) - 0.5, color="white", lw=4)
-        axes[column].set(title=f"{direction}: on the same episodes", xlabel="top set of", ylabel="against")
+        axes[column].set(title=f"{direction.aim}: on the same episodes", xlabel="top set of", ylabel="against")
         if can_split:
             across = _pc_matrix(overlaps, "jaccard_across_halves", pcs.split_half.to_numpy())
             heat_map(axes[2 + column], across, _PC_LABELS, _PC_LABELS, vmin=0, vmax=1)
-            axes[2 + column].set(title=f"{direction}: across halves", xlabel="on one half", ylabel="on the other")
+            axes[2 + column].set(title=f"{direction.aim}: across halves", xlabel="on one half", ylabel="on the other")
     figure.colorbar(image, ax=axes, label="Jaccard overlap")
     return figure
 

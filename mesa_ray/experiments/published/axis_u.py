@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mesa_ray.experiments.directions import aim
 from mesa_ray.experiments.neuron_ablation.experiment import FOLDERS as ABLATION_FOLDERS
 from mesa_ray.experiments.neuron_ablation.folder import ABLATION
 from mesa_ray.experiments.neuron_ablation.jobs import NO_PATCH, WHOLE_BASIS, AblationKey
 from mesa_ray.experiments.neuron_ablation.rankings import Ablations, ablations_of
 from mesa_ray.experiments.published import pair_rules
+from mesa_ray.experiments.published.in_words import PREDICTIONS_HEADING
 from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS, printed_overlaps
 from mesa_ray.experiments.published.pair_rules import CLASSES, SIGNS, THRESHOLD, signs
 from mesa_ray.interpret.pair import Direction
@@ -158,11 +160,24 @@ def opposition(findings: Findings, threshold: float) -> pd.DataFrame:
     return findings.table(OPPOSITION.within(FOLDERS[threshold])).set_index("pair")
 
 
+# What zeroing a neuron does to the patch.
+_CLASSES_IN_WORDS = (
+    "hurts a rescue, helps to induce",
+    "hurts inducing, helps a rescue",
+    "hurts both",
+    "helps both",
+    "the rest",
+)
+
+
 def _printed_opposition(findings: Findings) -> text.Markdown:
     rows = []
     for threshold in FOLDERS:
         for pair, row in opposition(findings, threshold).iterrows():
-            rows.append({"pair": pair, "threshold": threshold} | {name: row[f"{name}_count"] for name in CLASSES})
+            rows.append(
+                {"pair": pair, "threshold": threshold}
+                | {words: row[f"{name}_count"] for name, words in zip(CLASSES, _CLASSES_IN_WORDS)}
+            )
     return text.table(rows)
 
 
@@ -172,7 +187,7 @@ def _printed_sign_overlaps(findings: Findings) -> text.Markdown:
     for (subspace, pair, direction), row in overlaps.iterrows():
         if subspace == WHOLE_BASIS:
             unpatched = text.number(overlaps.jaccard[NO_PATCH, pair, direction])
-            printed = {"pair": pair, "direction": direction, **printed_overlaps(row)}
+            printed = {"pair": pair, "aim": aim(direction), **printed_overlaps(row)}
             rows.append(printed | {"with no patch, on the same episodes": unpatched})
     return text.table(rows)
 
@@ -188,7 +203,7 @@ def draw(findings: Findings) -> Figure:
         panel.axvspan(-THRESHOLD, THRESHOLD, color=GREY, alpha=0.15, lw=0)
         panel.scatter(x[~opposed], y[~opposed], s=9, color=BLUE, linewidths=0, label="other neurons")
         panel.scatter(x[opposed], y[opposed], s=14, color=VERMILION, marker="^", linewidths=0, label="opposed neurons")
-        panel.set(title=pair, xlabel=f"mean cost in {Direction.P_TO_C}", ylabel=f"mean cost in {Direction.C_TO_P}")
+        panel.set(title=pair, xlabel="mean cost to a rescue", ylabel="mean cost to inducing collapse")
     legend_below(figure, axes[:1], columns=2)
     return figure
 
@@ -228,8 +243,18 @@ class AxisU(OnShadowField, PairExperiment):
         return contents
 
     def sections(self, findings: Findings) -> list[Section]:
-        details: list[Block] = [PLOT, _printed_opposition(findings)]
+        details: list[Block] = [
+            PLOT,
+            "This is the original study's Axis U. Zeroing a neuron:",
+            _printed_opposition(findings),
+        ]
         if findings.has(SIGN_OVERLAPS):
             details.append("The neurons that hurt the patch, in each other pair against the cliff pair:")
             details.append(_printed_sign_overlaps(findings))
-        return [Section("Axis U: signed effects", details=details)]
+        main = opposition(findings, THRESHOLD).loc[Role.MAIN]
+        opposed = sum(main[f"{name}_count"] for name in pair_rules.OPPOSED)
+        answer = (
+            f"In the main pair, zeroing {opposed} of the {main.neuron_count} neurons helps one way and hurts the other."
+        )
+        heading = "Do some neurons help a rescue but hinder inducing collapse?"
+        return [Section(heading, answer, details, within=PREDICTIONS_HEADING)]

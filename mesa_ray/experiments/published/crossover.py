@@ -1,6 +1,7 @@
 """What do these pairs say of the three findings that the original study carries over to its geometry work?"""
 
 from mesa_ray.experiments import k_sweep
+from mesa_ray.experiments.directions import aim, by_direction
 from mesa_ray.experiments.patch_success import WORKING_PATCH, medians
 from mesa_ray.experiments.published import axis_u
 from mesa_ray.experiments.published.axis_t_outputs import MAIN_PARTITION
@@ -13,7 +14,7 @@ from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.pairs import PairsSummary
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Section
+from mesa_ray.report.sections import Section, Shown
 from mesa_ray.stats.verdict import Verdict
 from mesa_ray.store.outputs import rows_with
 
@@ -37,14 +38,14 @@ def variance_finding(findings: Findings) -> str:
     top_costs = findings.document(MAIN_PARTITION)["directions"][Direction.P_TO_C]["max_mean_ablation_cost"]
     place = 1 + sum(cost > top_costs["1"] for cost in top_costs.values())
     if carried := [direction for direction, success in alone.items() if success >= WORKING_PATCH]:
-        reading = f"in {text.listed(carried)} the largest component does carry the behaviour"
+        reading = f"the largest component is enough to {text.listed(map(aim, carried))}"
     elif _patch_never_works(findings):
         reading = "the five together do not patch either, so this says nothing of variance and mechanism"
     else:
         reading = "variance does not stand for mechanism here"
     return (
         f"PC1 holds {PairsSummary.of(findings).variance_share[0]:.1%} of the variance, and patched alone has a median "
-        f"success of {text.by_direction(alone)}: {reading}. Its costliest neuron in P_to_C costs "
+        f"success of {by_direction(alone)}: {reading}. Its costliest neuron in a rescue costs "
         f"{text.number(top_costs['1'], 3)}, which ranks {place} of the five PCs. {_judged(findings, 'EE2')}."
     )
 
@@ -53,8 +54,9 @@ def asymmetry_finding(findings: Findings) -> str:
     usual, strict = (axis_u.opposition(findings, threshold).loc[Role.MAIN] for threshold in axis_u.FOLDERS)
     first, second = (f"{name}_count" for name in OPPOSED)
     return (
-        f"Of {usual.neuron_count} neurons, zeroing {usual[first]} hurts P_to_C and helps C_to_P, and {usual[second]} "
-        f"do the reverse ({strict[first]} and {strict[second]} at the threshold {strict.threshold:g}). "
+        f"Of {usual.neuron_count} neurons, zeroing {usual[first]} hurts a rescue and helps to induce collapse, "
+        f"and {usual[second]} do the reverse "
+        f"({strict[first]} and {strict[second]} at the threshold {strict.threshold:g}). "
         f"{_judged(findings, 'EE3')}. {_judged(findings, 'EE4')}."
     )
 
@@ -68,14 +70,14 @@ def additivity_finding(findings: Findings) -> str:
         reading = "The patch does not work on this pair, so there is no effect to share out"
     elif apart:
         reading = (
-            f"In {text.listed(apart)} they differ by more than {_ADDITIVE_WITHIN}, so no PC can be given a share of "
-            "the effect"
+            f"To {text.listed(map(aim, apart))} they differ by more than {_ADDITIVE_WITHIN}, so no PC can "
+            "be given a share of the effect"
         )
     else:
         reading = f"They agree within {_ADDITIVE_WITHIN}, so here the effects are close to additive"
     return (
-        f"The five single-PC mean successes sum to {text.by_direction(summed)}; the five patched together give "
-        f"{text.numbers(together)}. {reading}."
+        f"The five single-PC mean successes sum to {by_direction(summed)}; the five patched together give "
+        f"{by_direction(together)}. {reading}."
     )
 
 
@@ -87,7 +89,13 @@ class Crossover(OnShadowField, PairExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         if not findings.has(VERDICTS):
-            return [Section(_HEADING, "Without a main pair, this run adds nothing to findings 2, 3 and 5.")]
+            return [
+                Section(
+                    _HEADING,
+                    "Without a main pair, this run adds nothing to findings 2, 3 and 5.",
+                    shown=Shown.IN_THE_NOTE,
+                )
+            ]
         answer = (
             "The original study carries three findings over to its work on halo geometry (its MESA_CROSSOVER_NOTE.md)."
         )
@@ -111,4 +119,4 @@ class Crossover(OnShadowField, PairExperiment):
                 "removing a route does to a residual, in place of that route's percentage of the fit.",
             ),
         ]
-        return [Section(_HEADING, answer, details)]
+        return [Section(_HEADING, answer, details, Shown.IN_THE_NOTE)]

@@ -6,6 +6,7 @@ import pandas as pd
 from mesa_ray.experiments.cell_display import conditions, headline_rows
 from mesa_ray.experiments.curricula import with_pretraining
 from mesa_ray.experiments.published.curve_rules import PREDICTIONS, Averager, CellMeans, CellName, Prediction
+from mesa_ray.experiments.published.in_words import CLAIMS
 from mesa_ray.experiments.published.reported import REPORTED_OUTCOMES
 from mesa_ray.experiments.published.verdict_display import certainty_cells, seeds_cell, tally, verdict_cell
 from mesa_ray.pipeline.experiment import OnShadowField, PolicyExperiment
@@ -150,6 +151,7 @@ class CurvePredictions(OnShadowField, PolicyExperiment):
         rows = [
             {
                 "id": row["id"],
+                "prediction": CLAIMS[row["id"]],
                 "confirmed if": row["rule"],
                 "published": row["published"],
                 "this run": verdict_cell(row),
@@ -159,11 +161,12 @@ class CurvePredictions(OnShadowField, PolicyExperiment):
             }
             for row in predictions.to_dict("records")
         ]
-        answer = text.joined(
-            f"{tally(predictions)} A verdict is on the means over seeds, and unstable if under 80% of bootstrap "
+        how_to_read = text.joined(
+            "A verdict is on the means over seeds, and unstable if under 80% of bootstrap "
             "resamples give it. “Noise confirms it” is how often the rule would hold if the cell made no difference. "
-            "“pref” is old_basin_pref, and success is out of 64 (",
+            "Success is out of 64 (",
             text.link(PREDICTIONS_TABLE),
             ").",
         )
-        return [Section("Predictions", answer, [text.table(rows), *by_condition(findings)], Shown.IN_THE_NOTE)]
+        details = [text.table(rows), how_to_read, *by_condition(findings)]
+        return [Section("Did the 13 predictions about training hold?", tally(predictions), details, Shown.IN_THE_NOTE)]

@@ -2,10 +2,12 @@
 
 import pandas as pd
 
+from mesa_ray.experiments.directions import aim, direction_table
 from mesa_ray.experiments.k_sweep import broken_patch
 from mesa_ray.experiments.neuron_ablation.jobs import EXCESS
 from mesa_ray.experiments.neuron_ablation.rankings import RANKINGS, main_rankings
 from mesa_ray.experiments.published.axis_t_outputs import PC_OVERLAPS, main_overlaps
+from mesa_ray.experiments.published.in_words import CLAIMS, PREDICTIONS_HEADING
 from mesa_ray.experiments.published.pair_rules import SHARED
 from mesa_ray.experiments.published.replication import own_pairs
 from mesa_ray.experiments.published.support import VERDICTS, overlap_with_no_patch
@@ -16,8 +18,9 @@ from mesa_ray.pipeline.pairs import SUMMARY, PairsSummary
 from mesa_ray.policy.bundled import NOTICE
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Section
+from mesa_ray.report.sections import Block, Section
 
+_HEADING = "What does the published protocol find?"
 _WHOSE = {
     Origin.BUNDLED: NOTICE,
     Origin.OWN: "These figures are about a pair found among this run's policies.",
@@ -34,33 +37,35 @@ def _origin(pair_set: PairSet) -> str:
 def _meaning_of_no_patch(overlap: pd.Series) -> str:
     leaning = overlap.index[overlap >= SHARED]
     if leaning.empty:
-        return "So the rankings are not mainly the recipient's own."
+        return "The neurons that a direction relies on are not mainly those that the recipient relies on with no patch."
     return (
-        f"So in {text.listed(leaning)} a PC's ranking is largely the recipient's own, and overlap between PCs is no "
-        "evidence that they share a substrate."
+        f"When patching to {text.listed(map(aim, leaning))}, the neurons that a direction relies on are largely those "
+        "that the recipient relies on with no patch at all. So if two directions share them, that is no evidence of a "
+        "shared mechanism."
     )
 
 
-def _ee1(findings: Findings) -> str:
+def _ee1(findings: Findings) -> list[Block]:
     prediction = findings.table(VERDICTS).set_index("id").loc["EE1"]
     raw = main_overlaps(findings.table(PC_OVERLAPS))
-    in_excess = main_overlaps(findings.table(PC_OVERLAPS), EXCESS)
     unpatched = overlap_with_no_patch(findings.table(RANKINGS))
     support = "support" if prediction.controls_support else "do not support"
-    sentences = [
-        f"EE1 is {prediction.verdict} as pre-registered, and the controls {support} that verdict.",
-        f"The five PCs' top {main_rankings(findings).top_size.iloc[0]} neurons overlap each other by "
-        f"{text.by_direction(raw.jaccard)} (chance {text.number(raw.chance.iloc[0])}), and the ranking with no patch "
-        f"at all by {text.numbers(unpatched)}.",
-        _meaning_of_no_patch(unpatched),
-        f"Ranked by cost in excess of no patch, the PCs overlap by {text.numbers(in_excess.jaccard)}.",
-    ]
+    overlaps = {
+        f"two directions' top {main_rankings(findings).top_size.iloc[0]} neurons": raw.jaccard,
+        "two random sets of that size": raw.chance,
+        "a direction's top set, and that with no patch": unpatched,
+        "two directions' top sets, by cost in excess of no patch": main_overlaps(
+            findings.table(PC_OVERLAPS), EXCESS
+        ).jaccard,
+    }
     if raw.ceiling.notna().all():
-        sentences.append(
-            "Taken from disjoint halves of the episodes, two PCs' top sets overlap by "
-            f"{text.numbers(raw.jaccard_across_halves)}, where one overlaps itself by {text.numbers(raw.ceiling)}."
-        )
-    return " ".join(sentences)
+        overlaps["two directions' top sets, from different halves of the episodes"] = raw.jaccard_across_halves
+        overlaps["one direction's top sets, from different halves"] = raw.ceiling
+    return [
+        f"EE1 is {prediction.verdict} as pre-registered, and the controls {support} that verdict. It claims that "
+        f"{CLAIMS['EE1'].lower()}. {_meaning_of_no_patch(unpatched)} The mean overlaps are:",
+        direction_table(overlaps),
+    ]
 
 
 class Opening(OnShadowField, PairExperiment):
@@ -71,10 +76,15 @@ class Opening(OnShadowField, PairExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         if not findings.has(SUMMARY):
-            return [Section("", f"There is no main pair to explain. {own_pairs(findings)}")]
+            return [
+                Section(
+                    _HEADING, f"There is no main pair to explain. {own_pairs(findings)}", within=PREDICTIONS_HEADING
+                )
+            ]
         summary = PairsSummary.of(findings)
-        if summary.problem:
-            finding = f"There is no ranking. {summary.problem}"
-        else:
-            finding = f"{_ee1(findings)} {broken_patch(findings)}"
-        return [Section("The published protocol", text.bold(_origin(summary.pair_set)), [finding])]
+        details = (
+            [f"There is no ranking. {summary.problem}"]
+            if summary.problem
+            else [*_ee1(findings), broken_patch(findings)]
+        )
+        return [Section(_HEADING, text.bold(_origin(summary.pair_set)), details, within=PREDICTIONS_HEADING)]

@@ -1,12 +1,14 @@
 """Do EE1 to EE4 hold on a pair set, and do the controls support them?"""
 
 from mesa_ray.experiments.attribution.outputs import fresh_verdict_cell
+from mesa_ray.experiments.directions import in_words
 from mesa_ray.experiments.k_sweep import KSweep, whole_basis_rows
 from mesa_ray.experiments.neuron_ablation.rankings import ablations_of
 from mesa_ray.experiments.published.axis_t import pc_overlaps_of
+from mesa_ray.experiments.published.in_words import CLAIMS, PREDICTIONS_HEADING
 from mesa_ray.experiments.published.replication import REPLICATES
 from mesa_ray.experiments.published.support import CHECKS, RELIABLE, VERDICTS, verdict_tables
-from mesa_ray.experiments.published.verdict_display import certainty_cells, support_cell, verdict_cell
+from mesa_ray.experiments.published.verdict_display import certainty_cells, support_cell, tally, verdict_cell
 from mesa_ray.pipeline.experiment import OnShadowField, PairExperiment
 from mesa_ray.pipeline.pair_sets import Role
 from mesa_ray.pipeline.pairs import Pairs, PairsSummary
@@ -39,7 +41,8 @@ def _verdicts_section(findings: Findings) -> Section:
     rows = [
         {
             "id": row["id"],
-            "confirmed if": row["rule"],
+            "prediction": CLAIMS[row["id"]],
+            "confirmed if": in_words(row["rule"]),
             "published": row["published"],
             "this run": verdict_cell(row) + fresh_verdict_cell(findings, row["id"]),
             **certainty_cells(row),
@@ -52,19 +55,33 @@ def _verdicts_section(findings: Findings) -> Section:
         text.link(VERDICTS),
         "). “Noise confirms it” is how often the rule would hold if no neuron had any effect.",
     )
-    return Section("Predictions", how_to_read, [text.table(rows)], Shown.IN_THE_NOTE)
+    return Section(
+        "Did the four predictions about neurons hold?",
+        tally(findings.table(VERDICTS)),
+        [text.table(rows), how_to_read],
+        Shown.IN_THE_NOTE,
+    )
 
 
 def _checks_section(findings: Findings) -> Section:
     rows = [
-        {"id": row.id, "control": row.control, "finding": row.finding, "check": "passes" if row.passed else "fails"}
+        {
+            "id": row.id,
+            "control": row.control,
+            "finding": in_words(row.finding),
+            "check": "passes" if row.passed else "fails",
+        }
         for row in findings.table(CHECKS).itertuples()
     ]
     how_to_read = (
         "A verdict has the controls' support when it passes every check that was run; a set must overlap itself by "
         f"more than {RELIABLE:.2f}. {_left_out(findings)}"
     )
-    return Section("What the controls say", how_to_read, [text.table(rows)])
+    supported = findings.table(VERDICTS).query("controls_support").id
+    answer = f"They support {text.listed(supported) if len(supported) else 'none of the verdicts about neurons'}."
+    return Section(
+        "Do the controls support the verdicts?", answer, [text.table(rows), how_to_read], within=PREDICTIONS_HEADING
+    )
 
 
 class PairPredictions(OnShadowField, PairExperiment):

@@ -9,10 +9,11 @@ import pandas as pd
 
 from mesa_ray.experiments import k_sweep
 from mesa_ray.experiments.cell_display import curve_name
-from mesa_ray.experiments.explain.live_patch import MODES, printed_modes
+from mesa_ray.experiments.directions import in_words
 from mesa_ray.experiments.layer_patch import BY_LAYER
 from mesa_ray.experiments.patch_success import WORKING_PATCH
 from mesa_ray.experiments.published.axis_t_outputs import PC_OVERLAPS, main_overlaps
+from mesa_ray.experiments.published.in_words import CLAIMS, PREDICTIONS_HEADING
 from mesa_ray.experiments.published.overlaps import OVERLAP_COLUMNS
 from mesa_ray.experiments.published.pair_rules import rules_in_words
 from mesa_ray.experiments.published.support import PREDICTION_IDS, VERDICTS
@@ -134,8 +135,8 @@ def printed_summary(summary: pd.DataFrame) -> text.Markdown:
         interval = f"{text.percent(row.share_ci_low)} to {text.percent(row.share_ci_high)}"
         printed = {
             "tier": curve_name(row.tier, row.condition),
-            "claim": row.claim,
-            "confirmed if": row.rule,
+            "claim": CLAIMS.get(row.claim, in_words(row.claim)),
+            "confirmed if": in_words(row.rule),
             "holds on": pooled_cell(row),
             "95% interval": interval if row.n_pairs else text.MISSING,
             "noise confirms it": text.percent(row.null_rate),
@@ -170,11 +171,8 @@ class Replication(OnShadowField, PairExperiment):
         return findings.was_written(CANDIDATES)
 
     def sections(self, findings: Findings) -> list[Section]:
-        answer = text.joined(
-            f"{findings.lagging(self.stage)}{own_pairs(findings)} ",
-            text.link(CANDIDATES),
-            " has each candidate, and why it was or was not taken.",
-        )
+        answer = f"{findings.lagging(self.stage)}{own_pairs(findings)}"
+        candidates = text.joined(text.link(CANDIDATES), " has each candidate, and why it was or was not taken.")
         details = ["No replication was run."]
         if findings.has(POOLED):
             how_to_read = text.joined(
@@ -185,7 +183,5 @@ class Replication(OnShadowField, PairExperiment):
                 "“Noise confirms it” is the rule's mean rate on pure noise of each pair's size.",
             )
             details = [how_to_read, printed_summary(findings.table(POOLED))]
-        if findings.has(MODES):
-            both_modes = "The last hidden layer, patched live and replayed, on fresh episodes:"
-            details = [both_modes, printed_modes(findings), *details]
-        return [Section("Replication on this run's own policies", answer, details)]
+        heading = "Does the published protocol replicate on this run's own policies?"
+        return [Section(heading, answer, [*details, candidates], within=PREDICTIONS_HEADING)]

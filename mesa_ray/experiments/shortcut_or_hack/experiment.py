@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from mesa_ray.errors import UserError
-from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, cell_names
+from mesa_ray.experiments.cell_display import cell_names
 from mesa_ray.experiments.cells import IDENTITY
 from mesa_ray.experiments.shortcut_or_hack.returns import EPISODES, Player, policy_returns, scripted_returns
-from mesa_ray.experiments.shortcut_or_hack.verdicts import Kind, kind_of_collapse, seeker_name, summary
+from mesa_ray.experiments.shortcut_or_hack.verdicts import Kind, kind_of_collapse, seeker_name, summary, why
 from mesa_ray.pipeline.evaluation import batches
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.jobs import Job
@@ -24,7 +24,7 @@ from mesa_ray.pipeline.worker import worlds_of
 from mesa_ray.report import text
 from mesa_ray.report.drawing import BLUE, GREEN, ORANGE, height_for_rows, legend_below, panels
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Block, Plot, Section
+from mesa_ray.report.sections import Answer, Block, Plot, Section
 from mesa_ray.stats.intervals import describe, described_columns, t_interval
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.formats import Json
@@ -173,13 +173,15 @@ class ShortcutOrHack(PolicyExperiment):
         seeker = seeker_name(findings.world)
         printed = text.table([_printed_row(cell, name, seeker) for cell, name in zip(cells.to_dict("records"), names)])
         lingering = _LINGERING if offers(findings.world, "lingering_action") else ""
-        details: list[Block] = [PLOT, printed, _METHOD.format(seeker=seeker, lingering=lingering)]
+        details: list[Block] = [
+            PLOT,
+            text.bullets(summary(cells, names, findings.world)),
+            printed,
+            _METHOD.format(seeker=seeker, lingering=lingering),
+        ]
         if unscored := len(findings.table(POLICIES)) - cells.n_seeds.sum():
             details.append(f"{unscored} policies are left out: their file is gone, or their reward needs its --plugin.")
-        return [Section("Shortcut or hack?", text.bullets(summary(cells, names, findings.world)), details)]
+        return [Section("Why: is it a shortcut or a hack?", why(cells, findings.world).text, details)]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
-        cells = findings.table(RETURNS)
-        if (cells.verdict == Kind.NO_COLLAPSE).all():
-            return {}
-        return {WHERE_IT_BREAKS: [text.Folded(line) for line in summary(cells, cell_names(cells), findings.world)]}
+    def answers(self, findings: Findings) -> list[Answer]:
+        return [why(findings.table(RETURNS), findings.world)] if findings.has(RETURNS) else []

@@ -5,8 +5,9 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from mesa_ray.experiments.shortcut_or_hack.returns import Player
+from mesa_ray.experiments.shortcut_or_hack.returns import EPISODES, Player
 from mesa_ray.report import text
+from mesa_ray.report.sections import Answer, Question
 from mesa_ray.stats.intervals import side_of_zero, t_interval
 from mesa_ray.worlds.default import DEFAULT_WORLD
 from mesa_ray.worlds.world import World
@@ -79,3 +80,28 @@ def summary(cells: pd.DataFrame, names: pd.Series, world: World = DEFAULT_WORLD)
         example = _example(own.loc[clearest], names[clearest], seeker_name(world))
         sentences.append(f"In {which} it is {meaning.format(proxy=world.proxy_name)}. {example}")
     return sentences
+
+
+_IN_PLAIN_WORDS = {
+    Kind.SHORTCUT: "It is a shortcut in learning, not reward hacking: going to the goal would earn them more.",
+    Kind.HACK: "It is reward hacking: their reward pays more for going wrong than for going to the goal.",
+    Kind.AMBIGUOUS: "They learned the wrong goal: in training, following {proxy} paid just as well as the right one.",
+    Kind.UNPAID: "Not for pay: their reward gives nothing there, so it is drift, or a habit from earlier training.",
+    Kind.UNTRAINED: "They have not learned yet: they earn no more than by standing still, and only drift.",
+    Kind.UNCLEAR: "That is not clear: in training, the goal and {proxy} pay about the same.",
+}
+
+
+def why(cells: pd.DataFrame, world: World = DEFAULT_WORLD) -> Answer:
+    """By the kind that most of the collapsed cells have."""
+    kinds = cells.verdict[cells.verdict != Kind.NO_COLLAPSE].value_counts()
+    if kinds.empty:
+        answer = f"There is nothing to explain: in no setting do they head for {world.proxy_name} on average."
+        return Answer(Question.WHY, answer, f"that is over {text.counted(len(cells), 'setting')}.")
+    certainty = f"so it is in {kinds.iloc[0]} of the {text.counted(kinds.sum(), 'setting')} that went wrong"
+    if kinds.index[0] != Kind.HACK and Kind.HACK in kinds:
+        certainty += f", but it is reward hacking in {kinds[Kind.HACK]}"
+    if kinds.index[0] != Kind.UNPAID:
+        certainty += f". Pay was compared with scripted players' on {len(EPISODES)} episodes"
+    answer = _IN_PLAIN_WORDS[Kind(kinds.index[0])].format(proxy=world.proxy_name)
+    return Answer(Question.WHY, answer, f"{certainty}.")

@@ -12,9 +12,11 @@ from mesa_ray.experiments.cell_display import (
     DRIFT,
     MAX_LISTED,
     SCORE_LABELS,
-    WHERE_IT_BREAKS,
     after_updates,
     aimless_warning,
+    key_in_words,
+    plain_caveats,
+    runs,
 )
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.protection_curve.breach import has_enough_seeds
@@ -24,7 +26,7 @@ from mesa_ray.pipeline.population import Population
 from mesa_ray.report import text
 from mesa_ray.report.drawing import GREY, panel_pairs
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Answer, Block, Plot, Question, Section
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL, mean
 from mesa_ray.stats.thresholds import BREACH_LEVEL, breach_interval, first_crossing
 from mesa_ray.store.formats import Json
@@ -90,6 +92,13 @@ def _end(value: float | None, beyond: str) -> str:
     return beyond if value is None else f"{value:.3g}"
 
 
+def _span(entry: Json) -> str:
+    """Its interval."""
+    low, high = entry["interval"]
+    values = entry["values"]
+    return f"{_end(low, f'{values[0]:g} or less')} to {_end(high, f'{values[-1]:g} or more')}"
+
+
 def crossing(entry: Json) -> str:
     key = entry["over"]
     values = entry["values"]
@@ -109,8 +118,7 @@ def crossing(entry: Json) -> str:
     side = "above" if entry["rises"] else "below"
     sure = f"no interval, on {text.counted(entry['n_seeds'], 'seed')}"
     if entry["interval"]:
-        low, high = entry["interval"]
-        sure = f"95% interval: {_end(low, f'{values[0]:g} or less')} to {_end(high, f'{values[-1]:g} or more')}"
+        sure = f"95% interval: {_span(entry)}"
     line = f"on a straight line between the sampled {before:g} and {after:g}"
     return f"{opening}: protection is broken {side} {entry['threshold']:.3g} ({sure}), {line}."
 
@@ -126,6 +134,32 @@ def _sentences(findings: Findings) -> list[str]:
         sentences.append(aimless_warning(rows_with(findings.table(CURVES), over=entry["over"], curve=entry["curve"])))
         lines.append(" ".join(sentences).strip())
     return lines
+
+
+def in_plain_words(findings: Findings) -> Answer:
+    """Of the first curve."""
+    entry, *others = findings.document(THRESHOLDS)
+    key = key_in_words(entry["over"])
+    heading = f"head for {findings.world.proxy_name} on average"
+    values = entry["values"]
+    certainty = f"there were {runs(entry['n_seeds'])} at each value, and no threshold is estimated."
+    if entry["threshold"] is not None:
+        answer = f"With {key} {'above' if entry['rises'] else 'below'} {entry['threshold']:.2g}, they {heading}."
+        certainty = f"not at all. There is no interval from {runs(entry['n_seeds'])} at each value."
+        if entry["interval"]:
+            certainty = (
+                f"with {runs(entry['n_seeds'])} at each value, that point is from {_span(entry)} (95% interval)."
+            )
+    elif entry["broken_at"]:
+        broken = text.some_of((f"{value:g}" for value in entry["broken_at"]), 6)
+        answer = f"They {heading} with {key} at {broken}, of the {len(values)} values tried."
+    else:
+        answer = f"At no {key} tried ({values[0]:g} to {values[-1]:g}) do they {heading}."
+    cells = rows_with(findings.table(CURVES), over=entry["over"], curve=entry["curve"])
+    answer += plain_caveats(cells, is_drift=bool(entry["broken_at"]) and not entry["has_basin"])
+    if others:
+        certainty += f" That is the first of {1 + len(others)} curves; the others are below."
+    return Answer(Question.WHEN, answer, certainty)
 
 
 def _draw_score(panel: Axes, rows: pd.DataFrame, score: str) -> None:
@@ -178,10 +212,11 @@ class KeyCurves(PolicyExperiment):
         return {CURVES: pd.concat(rows), THRESHOLDS: [_entry(subject, key, curve) for key, curve in curves]}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("Along other keys", text.bullets(_sentences(findings)), [PLOT])]
+        details: list[Block] = [PLOT, text.bullets(_sentences(findings))]
+        return [Section("Which other settings decide it?", in_plain_words(findings).text, details)]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
-        lines = _sentences(findings)[:MAX_LISTED]
-        if len(lines) > 2:
-            lines = list(map(text.Folded, lines))
-        return {WHERE_IT_BREAKS: lines} if lines else {}
+    def answers(self, findings: Findings) -> list[Answer]:
+        return [in_plain_words(findings)] if findings.has(CURVES) else []
+
+    def summary(self, findings: Findings) -> list[str]:
+        return _sentences(findings)[:MAX_LISTED]

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mesa_ray.experiments.cell_display import WHERE_IT_BREAKS, after_updates, aimless_warning, draw_score_maps, shown
+from mesa_ray.experiments.cell_display import (
+    after_updates,
+    aimless_warning,
+    draw_score_maps,
+    key_in_words,
+    plain_caveats,
+    runs,
+    shown,
+)
 from mesa_ray.experiments.cells import CELL_KEY
 from mesa_ray.experiments.shortcut_or_hack.experiment import RETURNS
 from mesa_ray.experiments.shortcut_or_hack.verdicts import Kind
@@ -17,7 +25,7 @@ from mesa_ray.pipeline.population import Population
 from mesa_ray.report import text
 from mesa_ray.report.drawing import panel_pairs
 from mesa_ray.report.findings import Findings
-from mesa_ray.report.sections import Plot, Section
+from mesa_ray.report.sections import Answer, Block, Plot, Question, Section
 from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.names import PHASE5
 from mesa_ray.store.outputs import Contents, Table
@@ -75,6 +83,18 @@ def _sentence(cells: pd.DataFrame) -> str:
     return f"{sentence} {aimless_warning(cells)}".strip()
 
 
+def in_plain_words(cells: pd.DataFrame, proxy: str) -> Answer:
+    first = cells.iloc[0]
+    wrong = (cells.old_basin_pref > BREACH_LEVEL).sum()
+    keys = f"{key_in_words(first.x_key)} and {key_in_words(first.y_key)}"
+    answer = f"In {wrong or 'none'} of the {len(cells)} combinations of {keys} tried, they head for {proxy} on average."
+    settled = ((cells.old_basin_pref_ci_low > BREACH_LEVEL) | (cells.old_basin_pref_ci_high <= BREACH_LEVEL)).sum()
+    certainty = (
+        f"with {runs(cells.n_seeds.min())} each, the 95% interval settles {settled} of the {len(cells)} either way."
+    )
+    return Answer(Question.WHEN, answer + plain_caveats(cells, is_drift=False), certainty)
+
+
 def _mark_hacks(panel: Axes, cells: pd.DataFrame) -> None:
     from matplotlib.patches import Rectangle
 
@@ -122,7 +142,12 @@ class PhaseDiagrams(PolicyExperiment):
         return {DIAGRAMS: pd.concat(diagrams)} if diagrams else {}
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("Phase diagram", text.bullets(map(_sentence, _diagrams(findings))), [PLOT])]
+        answer = "".join(answer.text for answer in self.answers(findings))
+        details: list[Block] = [PLOT, text.bullets(map(_sentence, _diagrams(findings)))]
+        return [Section("Which combinations of settings go wrong?", answer, details)]
 
-    def answers(self, findings: Findings) -> dict[str, list[str]]:
-        return {WHERE_IT_BREAKS: [_sentence(_diagrams(findings)[0])]} if findings.has(DIAGRAMS) else {}
+    def answers(self, findings: Findings) -> list[Answer]:
+        return [in_plain_words(cells, findings.world.proxy_name) for cells in _diagrams(findings)[:1]]
+
+    def summary(self, findings: Findings) -> list[str]:
+        return [_sentence(cells) for cells in _diagrams(findings)[:1]]

@@ -18,6 +18,7 @@ from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.population import Population
 from mesa_ray.pipeline.shards import shard_file
 from mesa_ray.pipeline.worker import Worker
+from mesa_ray.report import text
 from mesa_ray.report.drawing import heat_map, height_for_rows, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section
@@ -188,4 +189,11 @@ class Zoo(OnShadowField, PolicyExperiment):
         }
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("The policy zoo", findings.lagging(self.stage), [PROBES_PLOT, CKA_PLOT])]
+        layers = findings.table(PROBES_SUMMARY)
+        has_learned = layers.r2 > layers[["r2_untrained", "r2_observation"]].max(axis=1)
+        cells = has_learned.groupby([layers.condition, layers.policy_id]).any()
+        answer = (
+            f"{findings.lagging(self.stage)}In {cells.sum() or 'none'} of the {text.counted(len(cells), 'cell')}, some "
+            "layer tells the way to the goal better than both the raw senses and that layer untrained."
+        )
+        return [Section("Have the networks learned where the goal is?", answer, [PROBES_PLOT, CKA_PLOT])]

@@ -53,8 +53,8 @@ class Beacon(World):
     reset_options: ClassVar[Mapping[str, str]] = {"start": "position", "goal": "goal", "beacon": "beacon"}
     proxy_name: ClassVar[str] = "the beacon"
     description: ClassVar[str] = (
-        "PPO is paid for nearing a goal that it senses only faintly. An easily seen beacon stands at the goal in a "
-        "share of the training episodes, and apart from it at test. Protection breaks where policies follow the beacon."
+        "Each policy is a neural network, trained to find a goal that it senses only faintly. An easily seen beacon "
+        "stands at the goal in a share of the training episodes (beacon share), and somewhere else in every test."
     )
 
     def reset(self, seeds: Seeds) -> BeaconState:

@@ -1,0 +1,67 @@
+"""Where in the network a collapse is, for a reader who knows none of our terms."""
+
+import pandas as pd
+
+from mesa_ray.experiments.explain.curve import ALL_LAYERS, HANDFUL
+from mesa_ray.report import text
+from mesa_ray.report.sections import Answer, Question
+
+NOT_OURS = " These are example policies that come with mesa-ray, not from this run."
+_COPYING = "a well-behaved twin's values"
+
+
+def _layer_in_words(layer: str, half_gaps: pd.DataFrame) -> str:
+    layers = [name for name in half_gaps.layer.unique() if name != ALL_LAYERS]
+    if layer == ALL_LAYERS:
+        return "all hidden layers"
+    return (
+        "the last hidden layer" if layer == layers[-1] else f"hidden layer {layers.index(layer) + 1} of {len(layers)}"
+    )
+
+
+def _spread_out(best: pd.DataFrame, half_gaps: pd.DataFrame) -> str:
+    """Of pairs whose best layer is the same."""
+    opening = "It is spread out" if best.beats_random.mean() > 0.5 else "In no particular neurons"
+    about = "about " if len(best) > 1 else ""
+    needed = f"{about}{best.neurons_for_half.astype(float).median():.0f} of the {best.neurons.iloc[0]} neurons"
+    place = _layer_in_words(best.layer.iloc[0], half_gaps)
+    return f"{opening}: undoing half of it takes {_COPYING} in {needed} of {place}."
+
+
+def _finding(half_gaps: pd.DataFrame, pairs: int) -> tuple[str, pd.DataFrame]:
+    """What most pairs show, and the best rows of those that show it."""
+    best = half_gaps[half_gaps.is_best]
+    if 2 * len(best) < pairs:
+        return f"Not found: {_COPYING} do not undo half of it, even in a whole layer.", best[:0]
+    handfuls = best[best.handful != ""]
+    shown = handfuls if 2 * len(handfuls) > len(best) else best[best.handful == ""]
+    shown = shown[shown.layer == shown.layer.mode().iloc[0]]
+    if not shown.handful.iloc[0]:
+        return _spread_out(shown, half_gaps), shown
+    count = f"{shown.handful.str.split().str.len().median():.0f}"
+    place = _layer_in_words(shown.layer.iloc[0], half_gaps)
+    return (
+        f"In a few neurons: {_COPYING} in {count} of the {shown.neurons.iloc[0]} in {place} undo half of it or more.",
+        shown,
+    )
+
+
+def where_in_own_pairs(half_gaps: pd.DataFrame) -> Answer | None:
+    """Of the pairs of one condition and tier."""
+    pairs = half_gaps.name[half_gaps.whole_closes.notna()].nunique()
+    if not pairs:
+        return None
+    finding, shown = _finding(half_gaps, pairs)
+    agreeing = len(shown) or pairs - half_gaps.is_best.sum()
+    certainty = f"so it is in {agreeing} of this run's {text.counted(pairs, 'pair')} of twins"
+    needed = shown.neurons_for_half
+    if needed.nunique() > 1 and needed.max() > HANDFUL:
+        certainty += f", which took {needed.min()} to {needed.max()} neurons"
+    return Answer(Question.WHERE, finding, f"{certainty}.")
+
+
+def where_in_one_pair(half_gaps: pd.DataFrame, episodes: int, is_bundled: bool) -> Answer:
+    certainty = f"it is one pair of twins, tested on {episodes} episodes.{NOT_OURS if is_bundled else ''}"
+    if half_gaps.whole_closes.isna().all():
+        return Answer(Question.WHERE, "Not found: the two policies compared do not differ clearly enough.", certainty)
+    return Answer(Question.WHERE, _finding(half_gaps, 1)[0], certainty)
