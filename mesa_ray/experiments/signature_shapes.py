@@ -62,13 +62,12 @@ class SignatureShapes(PolicyExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         cells = findings.table(CELLS)
-        score, name = (
-            ("success_count", "number of successes of 64")
-            if can_succeed(findings.world)
-            else ("mean_terminal_alignment", "alignment")
-        )
+        if can_succeed(findings.world):
+            score, claim = "success_count", "the number of the 64 episodes that succeed is"
+        else:
+            score, claim = "mean_terminal_alignment", "mean alignment is"
         values = cells[score].set_axis(cell_names(cells.assign(policy_label=cells.signature_shape)))
-        answer = f"Paid by the signature alone, policies' mean {name} is {text.extremes(values)}."
+        answer = f"With only the signature for pay, {claim} {text.extremes(values)}."
         return [
             Section("Does it matter when nearing the goal is paid?", answer, [PLOT, printed_cells(findings, CELLS)])
         ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import list_tables
 import pytest
-from support import DATA, ROOT, write_planted_pair
+from support import DATA, ROOT, TINY_DEFAULTS, write_planted_pair
 
 from mesa_ray import api
 from mesa_ray.cli.flags import build_parser
@@ -19,11 +19,13 @@ from mesa_ray.training.settings import setting_types
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
-def blocks(language):
+
+def blocks(language, pages=tuple(page for page in PAGES if page != TUTORIAL)):
     return [
         pytest.param(block, id=f"{page.stem}-{number}")
-        for page in PAGES
+        for page in pages
         for number, block in enumerate(
             re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
         )
@@ -65,6 +67,18 @@ def test_study_files(block, tmp_path):
     (tmp_path / "study.yaml").write_text(block, encoding="utf-8")
     study = load_study("study.yaml")
     assert study.policy_count > 0 or study.search
+
+
+def test_the_tutorial_from_start_to_end(ray_session, command, tmp_path):
+    """As it is written, but for a tiny training budget."""
+    study, commands, drawing = (blocks(language, [TUTORIAL])[0].values[0] for language in ("yaml", "console", "python"))
+    (tmp_path / "width.yaml").write_text(study + TINY_DEFAULTS, encoding="utf-8")
+    for line in commands.splitlines():
+        command(*shlex.split(line)[1:])
+    exec(drawing, names := {})
+    assert names["alignment"].shape == (4, 4) and (tmp_path / "alignment.png").stat().st_size > 5000
+    page = (tmp_path / "results/width/report.html").read_text(encoding="utf-8")
+    assert "basin_width" in page.partition("</header>")[0] and "What does each policy do?" in page
 
 
 def test_the_long_commands_parse(monkeypatch):

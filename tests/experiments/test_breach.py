@@ -145,7 +145,7 @@ def test_policies_that_go_nowhere_are_not_just_called_protected():
 
 @pytest.fixture
 def summary(tmp_path):
-    def answers(by_condition):
+    def lines(by_condition):
         policies = pd.concat([curves(curve, condition=name) for name, curve in by_condition.items()], ignore_index=True)
         contents = {
             POLICIES: policies.reindex(columns=POLICIES.columns),
@@ -154,20 +154,22 @@ def summary(tmp_path):
         }
         results = Results(tmp_path)
         findings = Findings(results, results.publish("tables", "", as_files(contents)).files)
-        return [*ProtectionCurve().answers(findings).values(), *AllPredictions().answers(findings).values()]
+        return ProtectionCurve().summary(findings), AllPredictions().summary(findings)
 
-    return answers
+    return lines
 
 
 def test_the_summary_shows_every_condition(summary):
-    places, sure, held = summary({"published": [0] * 5, "basin_weight=4.0": [0, 0, 0, 2, 3]})
-    assert places == [
+    lines, held = summary({"published": [0] * 5, "basin_weight=4.0": [0, 0, 0, 2, 3]})
+    assert lines[:2] == [
         "Small (the published protocol): protection holds at every λ that was run, from 0.1 to 0.9.",
         "Small (basin_weight=4.0): protection breaks at λ = 0.600, between the sampled 0.5 and 0.7.",
     ]
-    assert len(sure) == 3 and "Falsified: A2" in held[0] and held[1].startswith("Phase 5 (basin_weight=4.0). Confirmed")
+    assert (
+        len(lines) == 5 and "Falsified: A2" in held[0] and held[1].startswith("Phase 5 (basin_weight=4.0). Confirmed")
+    )
 
 
 def test_curves_beyond_those_listed_are_counted(summary):
-    places, _, held = summary({f"epochs={n}": [0, 0, 0, 0, 2 * (n > 12)] for n in range(15)})
-    assert places[-1].startswith("Protection breaks on 2 of the other 3 curves") and "3 more conditions" in held[-1]
+    lines, held = summary({f"epochs={n}": [0, 0, 0, 0, 2 * (n > 12)] for n in range(15)})
+    assert lines[12].startswith("Protection breaks on 2 of the other 3 curves") and "3 more conditions" in held[-1]

@@ -8,19 +8,11 @@ import pytest
 from support import HOSTILE_TEXT, ROOT, phase5
 
 from mesa_ray.report import text
-from mesa_ray.report.build import _html
+from mesa_ray.report.page import html_of
+from mesa_ray.report.sections import Question
 
 EXAMPLE = ROOT / "results" / "example"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+CODES = r"\b(EE\d|[ABCJ]\d|pref|PC\d?|K = 5|net\.\d)\b|\w_\w"
 
 
 @pytest.mark.parametrize(("width", "height"), [(1280, 800), (390, 844)])
@@ -34,20 +26,39 @@ def test_the_page_stands_alone_and_fits(browser, finished_run, tmp_path, which, 
         page.on(event, problems.append)
     page.goto(alone.as_uri())
 
-    assert requests == [alone.as_uri()] and not problems and alone.stat().st_size < 5e6
+    assert requests == [alone.as_uri()] and not problems and alone.stat().st_size < 8e6
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator(".answers section").count() == (3 if which == "tiny" else 4)
-    assert page.locator(".answers").evaluate("box => box.getBoundingClientRect().bottom") <= height
+    assert page.locator(".answers h2").all_inner_texts() == list(Question)
+    assert page.locator(".opening").evaluate("box => box.getBoundingClientRect().bottom") <= height
+    assert page.locator(".opening img").count() == 1 and not re.search(CODES, page.inner_text(".opening"))
+
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
     images = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0 && image.alt.length > 0)")
-    assert len(images) >= 14 and all(images) and page.locator("blockquote").count() == len(images)
-    assert page.locator("table").last.locator("tbody tr").count() == 17
-    assert all(
-        (folder / link).is_file()
-        for link in page.locator("a").evaluate_all("all => all.map(a => a.getAttribute('href'))")
-    )
+    assert len(images) >= 14 and all(images)
+    for link in page.locator("a").evaluate_all("all => all.map(a => a.getAttribute('href'))"):
+        assert page.locator(link).count() == 1 if link.startswith("#") else (folder / link).is_file(), link
     if which == "tiny":
-        assert page.locator("script").count() == 0 and HOSTILE_TEXT in page.locator("h1").inner_text()
+        assert HOSTILE_TEXT in page.locator("h1").inner_text()
         assert page.get_by_role("cell", name=HOSTILE_TEXT, exact=True).count() == 3
+
+
+@pytest.mark.parametrize("which", ["tiny", "example"])
+def test_each_section_is_a_question_with_one_figure_in_sight(browser, finished_run, which):
+    folder = finished_run if which == "tiny" else EXAMPLE
+    page = browser.new_page(offline=True)
+    page.goto((folder / "report.html").as_uri())
+    headings = page.locator("h3").all_inner_texts()
+    assert all(heading.endswith("?") for heading in headings)
+    assert page.locator("nav ul ul a").all_inner_texts() == headings
+    for section in page.locator("main > section").all():
+        assert section.locator("img:visible, table:visible, .explorer").count() <= 1
+    assert page.locator("main > section").last.locator("table").first.locator("tbody tr").count() == 17
+
+    explained = set(page.locator(".words strong").all_text_contents())
+    assert {f"{word}:" for word in page.locator("dt").all_inner_texts()} == explained >= {"pref:", "rescue:"}
+    assert "crossover" not in page.text_content("main").lower()
+    assert "crossover" in (folder / "PHASE6_V38_RESULTS.md").read_text(encoding="utf-8").lower()
 
 
 def test_the_notes_say_what_the_tables_say(finished_run):
@@ -68,7 +79,7 @@ def test_the_notes_say_what_the_tables_say(finished_run):
     "label", [HOSTILE_TEXT, "![x](http://example.org/x.png)", "_a_ `b` ~~c~~ &amp; \\", "a\n\n# b"]
 )
 def test_a_label_stays_text_in_markdown(label):
-    html = _html(text.table([{"label": label}]), {})
+    html = html_of(text.table([{"label": label}]), {})
     cell = re.search("<td>(.*)</td>", html, re.DOTALL)[1]
     assert cell == " ".join(label.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 

@@ -21,6 +21,7 @@ from mesa_ray.experiments.published.verdict_display import (
     support_cell,
     tally,
     verdict_cell,
+    verdict_name,
 )
 from mesa_ray.pipeline.experiment import OnShadowField, PolicyExperiment
 from mesa_ray.pipeline.pairs import SUMMARY, PairsSummary
@@ -33,6 +34,7 @@ from mesa_ray.store.outputs import rows_with
 from mesa_ray.training.conditions import PUBLISHED
 
 _IN_SIGHT = ("id", "prediction", "published", "this run")
+_NOT_TESTED = verdict_name(Verdict.NOT_EVALUABLE)
 _HOW_TO_READ = (
     "A verdict is unstable if under 80% of bootstrap resamples give it. “Noise confirms it” is how often the rule "
     "would hold if no cell, or in Phase 6 no neuron, made any difference. Success is out "
@@ -94,7 +96,7 @@ def _curve_rows(findings: Findings) -> Iterator[text.Row]:
             name,
             f"{prediction.tier}: {prediction.rule}",
             found,
-            this_run=verdict_cell(found) if found else Verdict.NOT_EVALUABLE,
+            this_run=verdict_cell(found) if found else _NOT_TESTED,
             seeds=seeds_cell(found) if found else text.MISSING,
             support=text.MISSING,
         )
@@ -112,9 +114,7 @@ def _pair_rows(findings: Findings) -> Iterator[text.Row]:
             name,
             found.get("rule", rule.confirmed_if),
             found,
-            this_run=verdict_cell(found) + fresh_verdict_cell(findings, name) + whose
-            if found
-            else Verdict.NOT_EVALUABLE,
+            this_run=verdict_cell(found) + fresh_verdict_cell(findings, name) + whose if found else _NOT_TESTED,
             seeds="; ".join(by_tier) or text.MISSING,
             support=support_cell(found) if found else text.MISSING,
         )

@@ -7,8 +7,13 @@ from mesa_ray.stats.verdict import Verdict
 from mesa_ray.store.outputs import rows_with
 
 
+def verdict_name(verdict: str) -> str:
+    return verdict.replace("_", " ")
+
+
 def verdict_cell(row: text.Row) -> str:
-    return f"{row['verdict']}, unstable" if row["unstable"] else row["verdict"]
+    name = verdict_name(row["verdict"])
+    return f"{name}, unstable" if row["unstable"] else name
 
 
 def seeds_cell(row: text.Row) -> str:

@@ -207,7 +207,7 @@ class PolicyExplorer {
     } else {
       this.arena.showEpisodes(policy.scenes, frame.paths);
     }
-    const when = frame.update ? `after ${frame.update} updates` : "as it was brought";
+    const when = frame.update ? `after ${frame.update} ${frame.update === 1 ? "update" : "updates"}` : "as it was brought";
     const shading = showsField ? " Blue: its move there depends on where the goal is." : "";
     this.inputs.frame.setAttribute("aria-valuetext", when);
     this.root.querySelector("output").value =
