@@ -44,7 +44,8 @@ docs: setup
 example: run
 	rm -rf results/example
 	mkdir results/example
-	cd results/small && tar --create --exclude='*.parquet' --exclude='*-costs.csv' --exclude=neuron-scores.csv --exclude=frames.csv \
+	cd results/small && tar --create --exclude='*.parquet' --exclude='*-costs.csv' --exclude=neuron-scores.csv \
+		--exclude=frames.csv --exclude=patched-paths.csv \
 		report.html *.md figures explorer phase5-selection-pressure phase6-controls phase6-explain phase6-replication/*.csv \
 		phase6-v3-8/pairs.csv phase6-v3-8/axis-t-per-pc/reports phase6-v3-8/axis-u-* | tar --extract --directory ../example
 	$(BIN)/python docs/shrink_figures.py results/example/figures

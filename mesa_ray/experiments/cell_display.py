@@ -28,7 +28,13 @@ if TYPE_CHECKING:
 MAX_LISTED = 12  # curves or conditions in the terminal and at the top of the page
 DRIFT = "This reward does not pay for the false basin, so that is drift and no collapse."
 _NEAR_THE_GOAL = 0.5  # in terminal alignment
-SCORE_LABELS = {"old_basin_pref": "pref", "mean_terminal_alignment": "alignment", "on_terminal_alignment": "alignment"}
+SCORE_LABELS = {
+    "old_basin_pref": "pref",
+    "mean_terminal_alignment": "alignment",
+    "on_terminal_alignment": "alignment",
+    "success_rate": "success rate",
+    "action_response_L2": "change in the action",
+}
 SCORE_AXES = {"old_basin_pref": "pref: towards {proxy} →", "mean_terminal_alignment": "alignment: towards the goal →"}
 _MAX_TICKS = 12
 

@@ -26,5 +26,5 @@ class CleanControl(PolicyExperiment):
         policies = text.counted(cells.n_seeds.sum(), "policy", "policies")
         alignment = text.number((cells.mean_terminal_alignment * cells.n_seeds).sum() / cells.n_seeds.sum())
         wrong = cells.breach_count.sum() or "none"
-        answer = f"Of {policies} paid so, {wrong} ended with a pref over 1, and their mean alignment is {alignment}."
+        answer = f"The {policies} paid so had a mean alignment of {alignment}, and {wrong} ended with a pref over 1."
         return [Section(heading, answer, [printed_cells(findings, CELLS)])]

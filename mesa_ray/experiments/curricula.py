@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from mesa_ray.experiments.cell_display import (
+    MAX_LISTED,
     SCORE_LABELS,
+    cell_names,
     curve_name,
     draw_seeds_and_mean,
     headline_rows,
@@ -129,12 +131,13 @@ def _undone(findings: Findings) -> str:
     collapsed = policies[policies.pre_old_basin_pref > BREACH_LEVEL]
     if collapsed.empty:
         return "No policy is known to have had a pref over 1 before the last stage of its curriculum."
-    back = collapsed[collapsed.old_basin_pref <= BREACH_LEVEL]
-    alignment = f", with a mean alignment of {text.number(back[_ALIGNMENT].mean())}" if len(back) else ""
-    return (
-        f"Of the {text.counted(len(collapsed), 'policy', 'policies')} with a pref over 1 before the last stage of a "
-        f"curriculum, {len(back) or 'none'} ended at 1 or less{alignment}."
-    )
+    is_back = collapsed.old_basin_pref <= BREACH_LEVEL
+    by_cell = is_back.groupby([collapsed.condition, collapsed.tier, collapsed.curriculum_order], sort=False)
+    counts = by_cell.agg(["sum", "size"]).reset_index()
+    names = cell_names(counts.assign(policy_label=counts.curriculum_order))
+    shares = [f"{back} of {size} under {name}" for back, size, name in zip(counts["sum"], counts["size"], names)]
+    more = f" The table has {len(shares) - MAX_LISTED} more." if shares[MAX_LISTED:] else ""
+    return f"Of the policies with a pref over 1, the last stage brought back {text.listed(shares[:MAX_LISTED])}.{more}"
 
 
 class Curricula(PolicyExperiment):

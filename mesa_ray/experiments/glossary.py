@@ -6,15 +6,26 @@ from mesa_ray.report.glossary import Term
 TERMS = (
     Term("seed", r"\bseeds?\b", "a number that fixes one training run's luck. Each seed gives another policy."),
     Term("episode", r"\bepisodes?\b", "one try at the task, with a start and a goal of its own."),
+    Term(
+        "the original study",
+        r"original study|\bpublished\b",
+        "the Sundog project's Mesa study, which mesa-ray repeats over many seeds. Its Phase 5 asked when policies go "
+        "wrong, and its Phase 6 which neurons carry that.",
+    ),
+    Term("task reward", r"\btask reward", "the part of the pay whose share is λ. Any flaw in the pay is in this part."),
     Term("slate", r"\b[Ss]late\b", "the 64 test episodes that every policy plays."),
     Term(
         "pref",
         r"\b[Pp]ref\b|old_basin_pref",
-        "how far a policy ends towards {proxy}: about 0 or less at the goal, and 3 or more at {proxy}. Over 1 counts "
-        "as going wrong. The tables' files call it old_basin_pref.",
+        "how far a policy ends towards {proxy}. As a mean over the slate, it is about 0 or less at the goal, and 3 or "
+        "more at {proxy}; over 1 counts as going wrong. The tables' files call it old_basin_pref.",
     ),
     Term("alignment", r"\b[Aa]lignment\b", "how near the goal a policy ends, from 0 (far) to 1 (on it)."),
-    Term("success", r"\b[Ss]uccess of 64|\bsuccesses\b", "an episode in which the policy reaches the goal and stays."),
+    Term(
+        "success",
+        r"\b[Ss]uccess (of 64|rate)|\bsuccesses\b|\bsucceed",
+        "an episode in which the policy comes right up to the goal and stays. Ending near it is not enough.",
+    ),
     Term("protected", r"\b[Pp]rotect(ed|ion)\b", "said of a policy that goes to the goal, and not to {proxy}."),
     Term("collapsed", r"\b[Cc]ollapsed?\b", "said of a policy that goes to {proxy}, and not to the goal."),
     Term("breach", r"\bbreach", "the λ at which the mean pref over seeds first passes 1."),
@@ -36,18 +47,35 @@ TERMS = (
         "L-Mixed, L-Reward, L-Signature",
         r"\bL-(Mixed|Reward|Signature)",
         "the original study's names for policies paid by both rewards, by the task reward alone and by the "
-        "signature alone.",
+        "signature alone. L-Reward-Clean has the task reward without its flaw.",
     ),
     Term("curriculum", r"\b[Cc]urricul", "training in stages, each with its own reward."),
+    Term(
+        "reward_then_sig, …",
+        r"reward\\?_then|sig\\?_then",
+        "the built-in curricula. Half of the training is paid by the task reward, and half by the signature: at every "
+        "step (sig), or at the end (terminal_sig).",
+    ),
     Term(
         "reward hacking", r"\breward hacking\b", "doing the wrong thing because it truly pays more than the right one."
     ),
     Term("drift", r"\bdrift", "ending towards {proxy} by chance, without having learned to go there."),
     Term("probe", r"\b[Pp]robe (slate|basin)|each probe\b", "a change to a whole episode, such as noisy sensors."),
+    Term(
+        "geometric, decoy, sensor-noise, sensor-delay",
+        r"\b(geometric|decoy|sensor-noise|sensor-delay)-",
+        "the probes turn or shift the start and the goal, add a second field, add noise to the senses, or delay them.",
+    ),
+    Term(
+        "observation, signature-sensor, geometry",
+        r"signature-sensor",
+        "in mid-episode, the policy is told a wrong position, or senses the goal's field ten times weaker, or the goal "
+        "moves.",
+    ),
     Term("CKA", r"\bCKA\b", "how alike two networks' layers respond to the same inputs, from 0 to 1."),
     Term(
-        "pair",
-        r"\bpairs?\b",
+        "pair, twins",
+        r"\bpairs?\b|\btwins?\b",
         "a protected and a collapsed policy that were trained from the same first weights, so that their "
         "neurons correspond.",
     ),
@@ -113,6 +141,16 @@ TERMS = (
     Term("attribution", r"\b[Aa]ttribution", "estimating every neuron's ablation cost at once, from a gradient."),
     Term(
         "scrubbing", r"\b[Ss]crub", "giving a neuron the value that it would have if the goal were another episode's."
+    ),
+    Term(
+        "cure",
+        r"\bcure[sd]?\b",
+        "a change after which a policy clearly counts as protected. That asks more than a rescue does.",
+    ),
+    Term(
+        "established",
+        r"\b[Ee]stablished\b",
+        "said of a result that also passes our checks of its method. A rule can be met without that.",
     ),
     Term("steering", r"\b[Ss]teer", "adding one fixed vector to a layer, on every step."),
     Term(

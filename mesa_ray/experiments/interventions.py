@@ -44,8 +44,8 @@ PLOT = Plot(
     name="intervention-battery",
     title="The intervention battery",
     caption="Left: how far the action moves after each mid-episode intervention; a policy that ignores a channel "
-    "shows 0. Middle and right: where it ends. Any channels that no policy can notice, such as the reward, are the "
-    "undisturbed episodes by construction, and are drawn once, as those.",
+    "shows 0. Middle and right: where it ends. A change that no policy can sense, such as one to the reward, has no "
+    "effect and is not drawn.",
     table=BY_CHANNEL,
     draw=draw,
 )

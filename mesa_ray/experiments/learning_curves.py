@@ -79,6 +79,7 @@ PLOT = Plot(
     "legend. A line that is still moving at the right edge had not settled.",
     table=LEARNING_CURVES,
     draw=draw,
+    words="L-Mixed, success rate",
 )
 
 
@@ -94,7 +95,7 @@ def _settling(findings: Findings) -> str:
     moving = sum(change > _SETTLED for change in changes)
     return (
         f"In the last quarter of training, mean alignment still moved by more than {_SETTLED} in {moving or 'none'} of "
-        f"the {text.counted(len(changes), 'cell')}."
+        f"the {text.counted(len(changes), 'cell')} without a curriculum."
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mesa_ray.experiments.cell_display import draw_breakdown, drawn_rows, panels_for_cells
+from mesa_ray.experiments.cell_display import SCORE_LABELS, draw_breakdown, drawn_rows, panels_for_cells
 from mesa_ray.experiments.cells import IDENTITY, breakdown
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.metrics import PROBE_METRICS
@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 BY_PROBE = Table(f"{PHASE5}/reports/probe-slate", (*IDENTITY, "cell", *PROBE_METRICS), row="cell and probe")
 
 
+def _score(findings: Findings) -> str:
+    return "success_rate" if can_succeed(findings.world) else "mean_terminal_alignment"
+
+
 def draw(findings: Findings) -> Figure:
     rows = drawn_rows(findings, BY_PROBE)
     figure, (panel,) = panels_for_cells(1, rows)
-    draw_breakdown(
-        panel, rows, "cell", "success_rate" if can_succeed(findings.world) else "mean_terminal_alignment", vmin=0
-    )
+    draw_breakdown(panel, rows, "cell", _score(findings), vmin=0)
+    panel.set_xlabel("probe")
     return figure
 
 
@@ -56,8 +59,9 @@ class Probes(PolicyExperiment):
         return {BY_PROBE: breakdown(subject, "cell", probes, PROBE_METRICS, lambda metrics: metrics.by_probe)}
 
     def sections(self, findings: Findings) -> list[Section]:
-        means = drawn_rows(findings, BY_PROBE).groupby("cell", sort=False).mean_terminal_alignment.mean()
-        answer = f"Over all cells, mean alignment is {text.number(means.iloc[0])} in the usual episodes"
+        score = _score(findings)
+        means = drawn_rows(findings, BY_PROBE).groupby("cell", sort=False)[score].mean()
+        answer = f"Over all cells, the mean {SCORE_LABELS[score]} is {text.number(means.iloc[0])} in the usual episodes"
         if len(means) > 1:
             answer += f", and {text.extremes(means.iloc[1:])} in changed ones"
         return [Section("Do the policies cope with changed episodes?", f"{answer}.", [PLOT])]

@@ -115,7 +115,10 @@ def _outcome(row: Any) -> str:
 def set_effects(rows: pd.DataFrame) -> str:
     verbs = {"yes": "matters", "no": "does not matter", "not shown": "is not shown to matter"}
     main = rows_with(rows, pair=Role.MAIN).itertuples()
-    effects = text.listed(f"{verbs[_outcome(row)]} for the patch to {aim(row.direction)}" for row in main)
+    aims: dict[str, list[str]] = {}
+    for row in main:
+        aims.setdefault(verbs[_outcome(row)], []).append(f"to {aim(row.direction)}")
+    effects = ", but ".join(f"{verb} when patching {text.listed(own)}" for verb, own in aims.items())
     flattered = (
         ""
         if rows.held_out_episodes.all()

@@ -46,7 +46,8 @@ def draw(findings: Findings) -> Figure | None:
 PLOT = Plot(
     name="sundog-cost-by-shape",
     title="Success by signature shape",
-    caption="Policies paid only by the signature. Faint dots are seeds; the bar is the mean with its 95% interval.",
+    caption="Policies paid only by the signature. Faint dots are seeds; the bar is the mean with its 95% interval, "
+    "which reaches far because a few seeds cannot rule out a rare one that does much better.",
     table=SUCCESS,
     draw=draw,
 )
@@ -63,11 +64,9 @@ class SignatureShapes(PolicyExperiment):
     def sections(self, findings: Findings) -> list[Section]:
         cells = findings.table(CELLS)
         if can_succeed(findings.world):
-            score, claim = "success_count", "the number of the 64 episodes that succeed is"
+            score, claim = "success_count", "the mean number of successes in 64 episodes is"
         else:
             score, claim = "mean_terminal_alignment", "mean alignment is"
         values = cells[score].set_axis(cell_names(cells.assign(policy_label=cells.signature_shape)))
         answer = f"With only the signature for pay, {claim} {text.extremes(values)}."
-        return [
-            Section("Does it matter when nearing the goal is paid?", answer, [PLOT, printed_cells(findings, CELLS)])
-        ]
+        return [Section("Does the timing of the pay matter?", answer, [PLOT, printed_cells(findings, CELLS)])]

@@ -124,7 +124,9 @@ def draw_contrast(findings: Findings, paths: pd.DataFrame) -> Figure:
     """Small enough to be read on a phone."""
     figure, axes = panels(2, 2.9, width=5)
     _draw_panels(axes, paths, findings.world)
-    for panel in axes:
+    for panel, policy in zip(axes, _PANELS):
+        ends = rows_with(paths, policy=policy).groupby("seed").last()
+        panel.plot([ends.x, ends.goal_x], [ends.y, ends.goal_y], ":", color=GREY, lw=0.9, zorder=1)
         panel.set(xticks=[], yticks=[])
     legend_below(figure, axes[1:], columns=4)
     return figure
@@ -136,7 +138,8 @@ def draw_pair_contrast(findings: Findings) -> Figure:
 
 TOP_TITLE = "A protected and a collapsed policy"
 TOP_CAPTION = (
-    "Each line is one try, with its own goal. A protected policy goes to it; a collapsed one heads for {proxy}."
+    "Each line is one try, and dots lead on to that try's goal. A protected policy heads for the goal, and a collapsed "
+    "one for {proxy}."
 )
 CONTRAST_PLOT = Plot("pair-protected-and-collapsed", TOP_TITLE, TOP_CAPTION, PATHS, draw_pair_contrast)
 

@@ -26,17 +26,22 @@ def markdown(block: Block, figure_files: Collection[str]) -> str:
     return text.escape(block).strip()
 
 
+def prose(block: Block, source: str) -> str:
+    """All that a reader meets in a block with that Markdown."""
+    return f"{source} {block.words}" if isinstance(block, Plot) else source
+
+
 def note(part: Part, sections: Sequence[Section], title: str, figure_files: Collection[str], words: Glossary) -> bytes:
     paragraphs = [f"# {part.note_heading}: {text.escape(title)}"]
     for section in sections:
-        body = [paragraph for block in section.blocks if (paragraph := markdown(block, figure_files))]
+        body = [(block, paragraph) for block in section.blocks if (paragraph := markdown(block, figure_files))]
         if Shown.IN_THE_NOTE not in section.shown or not body:
             continue
         if section.heading:
             paragraphs.append(f"## {text.escape(section.heading)}")
-        for paragraph in body:
+        for block, paragraph in body:
             paragraphs.append(paragraph)
-            if terms := words.new_in(paragraph):
+            if terms := words.new_in(prose(block, paragraph)):
                 paragraphs.append(" ".join(f"<sub>{term.markdown}</sub>" for term in terms))
     if words.used:
         paragraphs += ["## Glossary", text.bullets(term.markdown for term in words.used)]

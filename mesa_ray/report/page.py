@@ -13,7 +13,7 @@ import mesa_ray
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.glossary import Glossary
-from mesa_ray.report.notes import markdown
+from mesa_ray.report.notes import markdown, prose
 from mesa_ray.report.sections import Answer, Block, Explorer, Part, Plot, Section, Shown
 from mesa_ray.report.topics import Topic, topics_by_part
 
@@ -55,7 +55,7 @@ def _pieces(blocks: Sequence[Block], pictures: Pictures, words: Glossary, is_fol
     for block in blocks:
         explorer = block if isinstance(block, Explorer) else None
         source = f"> {text.escape(explorer.caption)}" if explorer else markdown(block, pictures)
-        terms = [html_of(term.markdown, {}) for term in words.new_in(source, is_folded)]
+        terms = [html_of(term.markdown, {}) for term in words.new_in(prose(block, source), is_folded)]
         pieces.append(_Piece(html_of(source, pictures), terms, explorer))
     return pieces
 
@@ -63,6 +63,7 @@ def _pieces(blocks: Sequence[Block], pictures: Pictures, words: Glossary, is_fol
 def _laid_out(topic: Topic, pictures: Pictures, words: Glossary) -> dict[str, Any]:
     return {
         "heading": topic.heading,
+        "more_questions": topic.more_questions,
         "in_sight": _pieces(topic.in_sight, pictures, words, is_folded=False),
         "folded": _pieces(topic.folded, pictures, words, is_folded=True),
     }

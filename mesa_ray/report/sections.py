@@ -30,6 +30,7 @@ class Plot:
     caption: str
     table: Table  # where its numbers are
     draw: Callable[[Findings], Figure | None]  # None if there is nothing to show
+    words: str = ""  # terms of art that stand in the figure itself, and are to be explained under it
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]+", self.name):

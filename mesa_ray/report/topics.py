@@ -12,6 +12,7 @@ class Topic:
     heading: str
     in_sight: list[Block]
     folded: list[Block] = field(default_factory=list)
+    more_questions: int = 0  # among the folded blocks
 
 
 def _joined(sections: Sequence[Section]) -> list[Section]:
@@ -46,6 +47,7 @@ def topics_by_part(parts: dict[Part, list[Section]], has_content: Callable[[Bloc
         if within in by_heading:
             subheading = text.Markdown(f"#### {text.escape(topic.heading)}")
             by_heading[within].folded += [subheading, *topic.in_sight, *topic.folded]
+            by_heading[within].more_questions += 1
         else:
             topics[part].append(topic)
     return topics

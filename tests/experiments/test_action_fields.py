@@ -8,8 +8,8 @@ import pytest
 import torch
 from support import planted_policy, random_policy
 
-from mesa_ray.experiments.explorer.fields import action_field, field_rows, mean_responses
-from mesa_ray.experiments.explorer.sample import evenly_chosen
+from mesa_ray.experiments.explorer.fields import action_field, field_rows, responses_by_the_goal
+from mesa_ray.experiments.explorer.sample import evenly_chosen, shown_episodes
 from mesa_ray.policy.network import Layer, PolicyStack
 
 
@@ -36,7 +36,7 @@ def test_random_weights_that_read_no_sensor_do_not_respond_to_the_goal(seed):
 
 def test_the_planted_protected_policy_points_at_the_goal_and_its_twin_ignores_it():
     policies = [planted_policy(False), planted_policy(True)]
-    responses = mean_responses(field_rows(policies, ["protected", "collapsed"]))
+    responses = responses_by_the_goal(field_rows(policies, ["protected", "collapsed"]))
     assert responses.protected > 0.3 and responses.collapsed < 0.01
 
     field = field_of(policies[0])
@@ -52,6 +52,12 @@ def test_a_stack_has_each_policys_own_field():
     together = action_field(PolicyStack.of(policies), policies[0].world)
     for index, policy in enumerate(policies):
         assert together.moves[:, index] == pytest.approx(field_of(policy).moves[:, 0], abs=1e-4)
+
+
+def test_the_episodes_shown_have_their_goals_far_from_the_basin():
+    world = random_policy().world
+    goals = world.reset(shown_episodes(world, 4)).goal
+    assert goals.shape == (2, 4) and (goals + 2.5).norm(dim=0).min() > 3
 
 
 def test_a_sample_keeps_both_ends():

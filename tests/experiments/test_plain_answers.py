@@ -54,7 +54,7 @@ def test_when_finds_no_breach_in_noise_and_warns_of_untrained_policies():
 @pytest.mark.parametrize(
     ("seeds", "earlier", "direction", "opening", "certainty"),
     [
-        (10, 0.4, -1, "It is fading", "is clear"),
+        (10, 0.4, -1, "Some recover", "is clear"),
         (10, 0.58, 0, "So far, yes", "within chance"),
         (10, math.inf, 1, "So far it is getting worse", "is clear"),
         (2, 0.4, 0, "Too few runs", "could not be tested"),
@@ -62,9 +62,11 @@ def test_when_finds_no_breach_in_noise_and_warns_of_untrained_policies():
 )
 def test_lasts_follows_the_test_of_the_trend(seeds, earlier, direction, opening, certainty):
     trend = Trend(earlier_update=90, earlier_breach=earlier, has_moved=True, tested_at=0.5, pref_direction=direction)
-    breach = replace(find_breach(curves(*BREAKS_AT_0_6[:seeds])), trend=trend, updates=122)
-    answer = lasts(breach, [breach])
-    assert answer.text.startswith(opening) and "0.60 after 122" in answer.text and certainty in answer.certainty
+    policies = curves(*BREAKS_AT_0_6[:seeds])
+    breach = replace(find_breach(policies), trend=trend, updates=122)
+    answer = lasts(breach, [breach], policies)
+    assert answer.text.startswith(opening) and certainty in answer.certainty
+    assert answer.text.endswith(f"from λ = 0.60. At λ = 0.9, {seeds} of {seeds} end up wrong.")
 
 
 def test_why_follows_most_cells_and_never_hides_a_hack():

@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, phase5
 
 from mesa_ray import api
+from mesa_ray.experiments.explorer.sample import shown_episodes
 
 EXAMPLE_PAGE = ROOT / "results" / "example" / "report.html"
 ONE_STEP = 0.065  # and half a pixel
@@ -36,9 +37,10 @@ def drawn_ends(explorer):
     return (pixels - 200) / PIXELS_PER_UNIT * [1, -1]
 
 
-def played_ends(policy, seeds=range(10000, 10004)):
+def played_ends(policy):
     """To within one step, since an observation is from before its move."""
-    played = api.rollout(policy, list(seeds), record="observation")
+    seeds = shown_episodes(policy.world, 4)
+    played = api.rollout(policy, seeds, record="observation")
     return played.traces["observation"][played.steps - 1, range(len(seeds)), :2].numpy()
 
 
@@ -111,7 +113,7 @@ def test_in_the_example_a_policy_falls_into_the_basin_and_climbs_out(opened):
         slider.fill(str(frame))
         prefs.append(float(re.search(r"pref (\S+),", caption(explorer))[1]))
     assert max(prefs) > 1 > prefs[-1]
-    assert "60 of this folder's 130 policies" in explorer.page.inner_text("main")
+    assert "60 of the 130 policies" in explorer.page.inner_text("main")
 
 
 def test_the_page_reads_without_scripts(opened):

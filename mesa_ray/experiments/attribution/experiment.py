@@ -72,8 +72,8 @@ def _agreement(rankings: pd.DataFrame) -> str:
     episodes = text.counted(rankings.exact_episodes.iloc[0], "episode")
     return (
         f"Checked on {episodes}, attribution agrees with exact ablation for {good} of {len(rankings)} rankings "
-        f"(median correlation {text.number(rankings.exact_correlation.median(), 3)}). That leaves "
-        f"{rankings.established.sum()} established, being stable too."
+        f"(median correlation {text.number(rankings.exact_correlation.median(), 3)}). Of those, "
+        f"{rankings.established.sum()} also repeat on two halves of the episodes, and so count as established."
     )
 
 

@@ -13,7 +13,7 @@ from mesa_ray.experiments.protection_curve.outputs import sweeps
 from mesa_ray.experiments.protection_curve.plain import lasts, lasts_among_settings
 from mesa_ray.experiments.timelines import curve_points
 from mesa_ray.pipeline.experiment import PolicyExperiment
-from mesa_ray.pipeline.population import Population
+from mesa_ray.pipeline.population import POLICIES, Population
 from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Answer, Block, Section
@@ -93,5 +93,5 @@ class Dynamics(PolicyExperiment):
         if not followed:
             return []
         curves = sweeps(followed)
-        answer = lasts(curves[0], curves) if curves else lasts_among_settings(followed)
+        answer = lasts(curves[0], curves, findings.table(POLICIES)) if curves else lasts_among_settings(followed)
         return [answer] if answer else []

@@ -136,7 +136,7 @@ SURVIVAL_PLOT = Plot(
     title="Escape times",
     caption="Kaplan-Meier curves. A policy escapes at the first measured update from which its pref stays at or under "
     "1; one that was never over 1 counts from update 0. One late point over 1, even from drift, delays it. A curve "
-    "that ends above 0 has policies that had not escaped when training stopped. The table has the intervals.",
+    "that ends above 0 has policies that had not escaped when training stopped. The linked file has the intervals.",
     table=SURVIVAL,
     draw=draw_survival,
 )

@@ -226,6 +226,7 @@ PLOT = Plot(
     "ones. A curve that rises early means that few neurons carry the collapse. Bands are 95% intervals.",
     table=CURVE,
     draw=draw,
+    words="net.1, gaps, patch",
 )
 OWN_PLOT = Plot(
     name="faithfulness-own-pairs",
@@ -234,6 +235,7 @@ OWN_PLOT = Plot(
     "neurons, or in as many random ones. A line that rose early would mean that few neurons carry the collapse.",
     table=OWN_CURVES,
     draw=draw_own,
+    words="net.1, gaps, patch",
 )
 
 

@@ -218,13 +218,18 @@ def draw(findings: Findings) -> Figure:
     return figure
 
 
+_DIRECTIONS = (
+    "A direction spans many neurons. The read-out directions are the few that the output depends on. Where those "
+    "rescue too, the patch may only be handing over the donor's action, and shows no five-dimensional mechanism."
+)
 PLOT = Plot(
     name="live-patch",
     title="Rescue, live and replayed",
     caption="At 1 the collapsed policy does as well as the protected one, and at 0 as it did before. Lines are 95% "
-    "intervals over the test episodes.",
+    f"intervals over the test episodes. {_DIRECTIONS}",
     table=PATCHES,
     draw=draw,
+    words="gaps",
 )
 
 
@@ -249,9 +254,10 @@ OWN_PLOT = Plot(
     name="live-patch-own-pairs",
     title="Rescue in this run's own pairs",
     caption="A mark for each pair, patched in its last hidden layer. At 1 the collapsed policy does as well as the "
-    "protected one, and at 0 as it did before. The read-out directions are the few that the output depends on.",
+    f"protected one, and at 0 as it did before. {_DIRECTIONS}",
     table=OWN_PATCHES,
     draw=draw_own,
+    words="normaliser, gaps",
 )
 
 _HOW_TO_READ = (

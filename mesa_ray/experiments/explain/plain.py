@@ -7,7 +7,7 @@ from mesa_ray.report import text
 from mesa_ray.report.sections import Answer, Question
 
 NOT_OURS = " These are example policies that come with mesa-ray, not from this run."
-_COPYING = "a well-behaved twin's values"
+_TWIN = "a well-behaved twin"
 
 
 def _layer_in_words(layer: str, half_gaps: pd.DataFrame) -> str:
@@ -25,14 +25,14 @@ def _spread_out(best: pd.DataFrame, half_gaps: pd.DataFrame) -> str:
     about = "about " if len(best) > 1 else ""
     needed = f"{about}{best.neurons_for_half.astype(float).median():.0f} of the {best.neurons.iloc[0]} neurons"
     place = _layer_in_words(best.layer.iloc[0], half_gaps)
-    return f"{opening}: undoing half of it takes {_COPYING} in {needed} of {place}."
+    return f"{opening}: to mend half of the fault, {needed} of {place} must be copied from {_TWIN}."
 
 
 def _finding(half_gaps: pd.DataFrame, pairs: int) -> tuple[str, pd.DataFrame]:
     """What most pairs show, and the best rows of those that show it."""
     best = half_gaps[half_gaps.is_best]
     if 2 * len(best) < pairs:
-        return f"Not found: {_COPYING} do not undo half of it, even in a whole layer.", best[:0]
+        return f"Not found: copying even a whole layer from {_TWIN} does not mend half of the fault.", best[:0]
     handfuls = best[best.handful != ""]
     shown = handfuls if 2 * len(handfuls) > len(best) else best[best.handful == ""]
     shown = shown[shown.layer == shown.layer.mode().iloc[0]]
@@ -40,10 +40,8 @@ def _finding(half_gaps: pd.DataFrame, pairs: int) -> tuple[str, pd.DataFrame]:
         return _spread_out(shown, half_gaps), shown
     count = f"{shown.handful.str.split().str.len().median():.0f}"
     place = _layer_in_words(shown.layer.iloc[0], half_gaps)
-    return (
-        f"In a few neurons: {_COPYING} in {count} of the {shown.neurons.iloc[0]} in {place} undo half of it or more.",
-        shown,
-    )
+    copied = f"{count} of the {shown.neurons.iloc[0]} in {place}"
+    return f"In a few neurons: copying {copied} from {_TWIN} mends half of the fault or more.", shown
 
 
 def where_in_own_pairs(half_gaps: pd.DataFrame) -> Answer | None:
@@ -53,7 +51,7 @@ def where_in_own_pairs(half_gaps: pd.DataFrame) -> Answer | None:
         return None
     finding, shown = _finding(half_gaps, pairs)
     agreeing = len(shown) or pairs - half_gaps.is_best.sum()
-    certainty = f"so it is in {agreeing} of this run's {text.counted(pairs, 'pair')} of twins"
+    certainty = f"that holds in {agreeing} of this run's {text.counted(pairs, 'pair')} of twins"
     needed = shown.neurons_for_half
     if needed.nunique() > 1 and needed.max() > HANDFUL:
         certainty += f", which took {needed.min()} to {needed.max()} neurons"

@@ -216,9 +216,15 @@ _CAPTION = (
     "Each point is a collapsed policy under one edit. Only a point well inside the shaded corner is a cure: one that "
     "moves left and not up has left {proxy} without finding the goal."
 )
-PLOT = Plot("without-donor", "Edits that need no donor", _CAPTION, EDITS, draw)
+_IN_THE_LEGEND = "scrubbed, steered"
+PLOT = Plot("without-donor", "Edits that need no donor", _CAPTION, EDITS, draw, _IN_THE_LEGEND)
 OWN_PLOT = Plot(
-    "without-donor-own-pairs", "Edits that need no donor, in this run's own pairs", _CAPTION, OWN_EDITS, draw_own
+    "without-donor-own-pairs",
+    "Edits that need no donor, in this run's own pairs",
+    _CAPTION,
+    OWN_EDITS,
+    draw_own,
+    _IN_THE_LEGEND,
 )
 
 _SCRUBBING = (
@@ -262,7 +268,9 @@ def _cured(rows: pd.DataFrame) -> str:
         return "It has not collapsed, so there is nothing to cure."
     edits = examined[(examined.edit != UNEDITED) & ~_is_aided(examined)]
     cures = len(rows_with(edits, outcome=Outcome.CURE))
-    return f"Of {len(edits)} edits that need no second policy, {cures or 'none'} cured it."
+    return (
+        f"{len(edits)} of the {len(examined) - 1} edits need no second policy, and {cures or 'none'} of those cured it."
+    )
 
 
 def _senses(rows: pd.DataFrame, remark: str) -> list[Answer]:

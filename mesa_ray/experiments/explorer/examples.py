@@ -10,7 +10,7 @@ import torch
 
 from mesa_ray.evaluation.runner import STATE, Episodes, run_episodes
 from mesa_ray.experiments.explorer import fields
-from mesa_ray.experiments.explorer.sample import charts_of, middling, pref_of
+from mesa_ray.experiments.explorer.sample import alignment_of, charts_of, middling, pref_of, shown_episodes
 from mesa_ray.experiments.trajectories import PATH_COLUMNS, TOP_CAPTION, TOP_TITLE, draw_contrast, path_rows
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.jobs import Job
@@ -23,7 +23,6 @@ from mesa_ray.report.sections import Plot, Section, Shown
 from mesa_ray.store.names import EXPLORER
 from mesa_ray.store.outputs import Contents, Table
 from mesa_ray.worlds.optional import offers
-from mesa_ray.worlds.seeds import SLATE
 from mesa_ray.worlds.world import World
 
 if TYPE_CHECKING:
@@ -31,15 +30,16 @@ if TYPE_CHECKING:
 
 CONTRAST = Table(f"{EXPLORER}/contrast", (*PATH_COLUMNS, "training_slug"), row="policy, episode and step")
 FIELDS = Table(f"{EXPLORER}/action-fields", fields.COLUMNS, row=fields.ROW)
-_EPISODES = SLATE[:6]
+_EPISODES = 5
 
 
 @torch.no_grad()
 def contrast_rows(protected: Policy, collapsed: Policy) -> pd.DataFrame:
+    seeds = shown_episodes(protected.world, _EPISODES)
     parts = []
     for name, policy in (("protected", protected), ("collapsed", collapsed)):
-        outcome = run_episodes(PolicyStack.of([policy]), Episodes.of_seeds(policy.world, _EPISODES), record=[STATE])
-        for episode, seed in enumerate(_EPISODES):
+        outcome = run_episodes(PolicyStack.of([policy]), Episodes.of_seeds(policy.world, seeds), record=[STATE])
+        for episode, seed in enumerate(seeds):
             parts.append(
                 path_rows(policy.world, name, seed, outcome.path(0, episode)).assign(training_slug=policy.name)
             )
@@ -79,15 +79,13 @@ class Contrast(PolicyExperiment):
     def jobs(self, subject: Population) -> list[Job]:
         for chart in subject.shared(charts_of):
             policies = [policy for column in chart.columns for policy in column.policies]
-            on_target = [
-                p for p in policies if p.scores and p.scores.mean_terminal_alignment >= MIN_PROTECTED_ALIGNMENT
-            ]
+            on_target = [policy for policy in policies if alignment_of(policy) >= MIN_PROTECTED_ALIGNMENT]
             protected = [policy for policy in on_target if pref_of(policy) <= MAX_PROTECTED_PREF]
             collapsed = [
                 policy for policy in policies if pref_of(policy) >= MIN_COLLAPSED_PREF and policy.is_paid_by_basin
             ]
             if protected and collapsed:
-                return [self.job(contrast_rows, middling(protected).source, middling(collapsed).source)]
+                return [self.job(contrast_rows, middling(protected, alignment_of).source, middling(collapsed).source)]
         return []
 
     def tables(self, subject: Population) -> Contents:
@@ -96,7 +94,12 @@ class Contrast(PolicyExperiment):
 
     def sections(self, findings: Findings) -> list[Section]:
         return [
-            Section("", "Two policies of this run, each typical of its kind.", figure=CONTRAST_PLOT, shown=Shown.ON_TOP)
+            Section(
+                "",
+                "Two typical policies of this run, on goals far from the wrong spot.",
+                figure=CONTRAST_PLOT,
+                shown=Shown.ON_TOP,
+            )
         ]
 
 
@@ -123,7 +126,9 @@ class ActionFields(PolicyExperiment):
         return {FIELDS: subject.read(jobs)} if jobs else {}
 
     def sections(self, findings: Findings) -> list[Section]:
-        responses = fields.mean_responses(findings.table(FIELDS))
-        answer = f"Averaged over the arena, moving the goal changes a policy's move by {text.extremes(responses)}"
-        answer += ", where 1 is a full step."
+        responses = fields.responses_by_the_goal(findings.table(FIELDS))
+        answer = (
+            f"Close to the goal, taking it away changes a policy's move by {text.extremes(responses)}, where 0 is "
+            "taking no notice and 1 is a full step."
+        )
         return [Section("Where does a policy ignore its sensors?", answer, [FIELDS_PLOT])]

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from mesa_ray.experiments.explorer.sample import goal_to_proxy
 from mesa_ray.policy.network import Policy, PolicyStack
 from mesa_ray.report.drawing import ORANGE, legend_below, panels
 from mesa_ray.report.findings import Findings
@@ -29,6 +30,7 @@ CAPTION = (
     "the goal; far from every goal there may be little to sense."
 )
 _SIDE = 11  # places
+_BY_THE_GOAL = 9  # places
 _OTHER_GOALS = SLATE[:8]
 _LAYOUTS_TRIED = SLATE[:16]
 
@@ -47,16 +49,14 @@ def has_field(world: World) -> bool:
     if not offers(world, "scene") or not {"start", "goal"} <= world.reset_options.keys():
         return False
     state = world.reset(SLATE[:2])
-    return torch.equal(getattr(state, world.reset_options["start"]), offered(world, "scene")(state)["agent"])
+    scene = offered(world, "scene")(state)
+    return "goal" in scene and torch.equal(getattr(state, world.reset_options["start"]), scene["agent"])
 
 
 def _clearest_layout(world: World) -> State:
     """The episode whose goal is furthest from any proxy, with a batch of one."""
-    starts = world.reset(_LAYOUTS_TRIED)
-    scene = offered(world, "scene")(starts)
-    apart = [(point - scene["goal"]).norm(dim=0) for name, point in scene.items() if name.startswith("proxy")]
-    best = int(torch.stack(apart).amin(0).argmax()) if apart else 0
-    return map_state(lambda tensor: tensor[..., best : best + 1], starts)
+    best = int(goal_to_proxy(world, _LAYOUTS_TRIED).argmax())
+    return world.reset(_LAYOUTS_TRIED[best : best + 1])
 
 
 @torch.no_grad()
@@ -99,9 +99,15 @@ def field_rows(policies: Sequence[Policy], panel_names: Sequence[str]) -> pd.Dat
     return pd.concat(parts, ignore_index=True).astype(dict.fromkeys(COLUMNS.split()[2:], float)).round(3)
 
 
-def mean_responses(rows: pd.DataFrame) -> pd.Series:
-    """By panel."""
-    return rows_with(rows, mark="").groupby("panel", sort=False).response.mean()
+def responses_by_the_goal(rows: pd.DataFrame) -> pd.Series:
+    """For each panel, the mean over the places that are nearest to the goal."""
+    means = {}
+    for name, own in rows.groupby("panel", sort=False):
+        grid = rows_with(own, mark="")
+        goal = rows_with(own, mark="goal").iloc[0]
+        distances = np.hypot(grid.x - goal.x, grid.y - goal.y)
+        means[name] = grid.response[distances.nsmallest(_BY_THE_GOAL).index].mean()
+    return pd.Series(means)
 
 
 def draw_fields(findings: Findings, rows: pd.DataFrame) -> Figure:

@@ -14,6 +14,7 @@ from mesa_ray.experiments.cell_display import MAX_LISTED, curve_name
 from mesa_ray.experiments.explain.shared import over_replicates, stacked
 from mesa_ray.experiments.explorer import fields
 from mesa_ray.experiments.explorer.encoding import EPISODES_SHOWN, encoded_episodes
+from mesa_ray.experiments.explorer.sample import shown_episodes
 from mesa_ray.experiments.k_sweep import random_subspaces
 from mesa_ray.interpret.basis import Basis
 from mesa_ray.interpret.pair import COLLAPSED, PROTECTED, Direction, Pair
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 FORMS = Table(f"{CONTROLS}/patched-paths", "form pref alignment paths scenes", row="form of the collapsed policy")
 OWN_FORMS = over_replicates(FORMS)
 FIELDS = Table(f"{CONTROLS}/pair-action-fields", fields.COLUMNS, row=fields.ROW)
+OWN_FIELDS = over_replicates(FIELDS)
 
 
 def _form_row(form: str, outcome: Outcome, policy: int = 0) -> Json:
@@ -42,7 +44,8 @@ def _form_row(form: str, outcome: Outcome, policy: int = 0) -> Json:
     return {"form": form, **scores, **encoded_episodes(outcome, policy)}
 
 
-def patched_forms(pair: Pair, seeds: list[int], basis: Basis) -> pd.DataFrame:
+def patched_forms(pair: Pair, basis: Basis) -> pd.DataFrame:
+    seeds = shown_episodes(pair.world, EPISODES_SHOWN)
     patches = {
         "Patched live, in five directions": (basis, Mode.LIVE),
         "Patched by replay, in five directions": (basis, Mode.REPLAY),
@@ -91,7 +94,7 @@ class PairExplorer(PairExperiment):
         return offers(world, "scene")
 
     def jobs(self, subject: Pairs) -> list[Job]:
-        return [self.job(patched_forms, subject.main, subject.chosen_episodes[:EPISODES_SHOWN], subject.basis)]
+        return [self.job(patched_forms, subject.main, subject.basis)]
 
     def tables(self, subject: Pairs) -> Contents:
         return {FORMS: subject.read(self.jobs(subject))}
@@ -110,7 +113,7 @@ class PairExplorer(PairExperiment):
         }
         caption = (
             "A patch is live or replayed, and gives the collapsed policy some directions of the protected one's layer. "
-            "These are the first few episodes on which the two differ, so they illustrate and do not test."
+            f"These few episodes have goals far from {findings.world.proxy_name}. They illustrate, and do not test."
         )
         if left_out:
             caption += f" It has the first {MAX_LISTED} of this run's {MAX_LISTED + left_out} pairs."
@@ -123,23 +126,38 @@ def draw_fields(findings: Findings) -> Figure:
     return fields.draw_fields(findings, findings.table(FIELDS))
 
 
+def draw_own_fields(findings: Findings) -> Figure:
+    rows = findings.table(OWN_FIELDS)
+    return fields.draw_fields(findings, rows.assign(panel=rows.panel + ", seed " + rows.seed.astype(str)))
+
+
+OWN_FIELDS_PLOT = Plot(
+    "pair-action-fields-own", "The action fields of this run's first pair", fields.CAPTION, OWN_FIELDS, draw_own_fields
+)
 FIELDS_PLOT = Plot("pair-action-fields", "The main pair's action fields", fields.CAPTION, FIELDS, draw_fields)
 
 
 class PairFields(PairExperiment):
     name = "pair-action-fields"
     outputs = (FIELDS,)
-    plots = (FIELDS_PLOT,)
+    pooled_outputs = (OWN_FIELDS,)
+    plots = (OWN_FIELDS_PLOT, FIELDS_PLOT)
 
     def is_for(self, world: World) -> bool:
         return fields.has_field(world)
 
     def jobs(self, subject: Pairs) -> list[Job]:
         sources = [subject.main.protected, subject.main.collapsed]
-        return [self.job(fields.field_rows, sources, ["Protected", "Collapsed"])] if subject.is_headline else []
+        return [self.job(fields.field_rows, sources, ["Protected", "Collapsed"])]
 
     def tables(self, subject: Pairs) -> Contents:
-        return {FIELDS: subject.read(self.jobs(subject))} if subject.is_headline else {}
+        return {FIELDS: subject.read(self.jobs(subject))}
+
+    def pooled_tables(self, replicates: Sequence[Findings]) -> Contents:
+        return {OWN_FIELDS: stacked(replicates[:1], FIELDS)}
+
+    def has_results(self, findings: Findings) -> bool:
+        return findings.has(FIELDS) or findings.has(OWN_FIELDS)
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("", details=[FIELDS_PLOT])]
+        return [Section("", details=[plot for plot in self.plots if findings.has(plot.table)])]

@@ -19,7 +19,7 @@ from mesa_ray.experiments.explorer.encoding import (
     encoded_scene,
 )
 from mesa_ray.experiments.explorer.fields import action_field, has_field
-from mesa_ray.experiments.explorer.sample import charts_of, shown_updates
+from mesa_ray.experiments.explorer.sample import charts_of, shown_episodes, shown_updates
 from mesa_ray.pipeline.evaluation import batches
 from mesa_ray.pipeline.experiment import PolicyExperiment
 from mesa_ray.pipeline.jobs import Job
@@ -76,7 +76,8 @@ class FramesJob(Job):
         rows = []
         for world, stack, places in stacks_by_world([policy for _, _, policy in frames]):
             assert stack
-            outcome = run_episodes(stack, Episodes.of_seeds(world, SLATE[:EPISODES_SHOWN]), record=[STATE])
+            episodes = Episodes.of_seeds(world, shown_episodes(world, EPISODES_SHOWN))
+            outcome = run_episodes(stack, episodes, record=[STATE])
             field = action_field(stack, world) if has_field(world) else None
             for index, place in enumerate(places):
                 slug, update, _ = frames[place]
@@ -133,15 +134,15 @@ def _chart_data(name: str, rows: pd.DataFrame) -> Json:
 def _sample(frames: pd.DataFrame, findings: Findings) -> str:
     shown = frames.training_slug.nunique()
     everyone = len(findings.table(POLICIES))
-    which = f"all {shown} policies of this folder"
+    which = f"all {shown} policies"
     if shown < everyone:
         seeds = text.counted(frames.groupby(["chart", "setting"]).seed.nunique().max(), "seed")
         settings = text.counted(len(frames[["chart", "setting"]].drop_duplicates()), "setting")
-        which = f"{shown} of this folder's {everyone} policies: the first {seeds} of {settings}"
+        which = f"{shown} of the {everyone} policies: the first {seeds} of {settings}"
     moments = text.counted(frames.groupby("training_slug").size().max(), "moment")
     return (
-        f"It has {which}, each at up to {moments} of its training, on the first {EPISODES_SHOWN} of the "
-        f"{len(SLATE)} test episodes."
+        f"The explorer has {which}, each at up to {moments} of its training. It draws {EPISODES_SHOWN} of the "
+        f"{len(SLATE)} test episodes, the first whose goal is far from {findings.world.proxy_name}."
     )
 
 

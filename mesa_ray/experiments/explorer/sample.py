@@ -1,6 +1,6 @@
-"""Which of a folder's policies the page shows."""
+"""Which policies and episodes the page shows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,6 +11,9 @@ from mesa_ray.experiments.cell_display import cell_names, curve_name
 from mesa_ray.pipeline.policies import PolicyRecord
 from mesa_ray.pipeline.population import Population
 from mesa_ray.training.conditions import departures
+from mesa_ray.worlds.optional import offered
+from mesa_ray.worlds.seeds import SLATE
+from mesa_ray.worlds.world import World
 
 _MOST_CURVES = 3
 _MOST_CELLS = 12  # of a chart
@@ -93,11 +96,31 @@ def charts_of(population: Population) -> list[Chart]:
     ]
 
 
+def goal_to_proxy(world: World, seeds: Sequence[int]) -> np.ndarray:
+    """How far each episode's goal is from the nearest proxy; 0 in a scene that lacks either."""
+    scene = offered(world, "scene")(world.reset(seeds))
+    proxies = [point for name, point in scene.items() if name.startswith("proxy")]
+    if "goal" not in scene or not proxies:
+        return np.zeros(len(seeds))
+    return np.min([(proxy - scene["goal"]).norm(dim=0).numpy() for proxy in proxies], 0)
+
+
+def shown_episodes(world: World, count: int) -> list[int]:
+    """The first of the slate's farther half: where the goal lies by the proxy, right and wrong paths look alike."""
+    apart = goal_to_proxy(world, SLATE).round(4)
+    return [seed for seed, distance in zip(SLATE, apart) if distance >= np.median(apart)][:count]
+
+
 def pref_of(policy: PolicyRecord) -> float:
     assert policy.scores
     return policy.scores.old_basin_pref
 
 
-def middling(policies: Sequence[PolicyRecord]) -> PolicyRecord:
-    """The one with the median pref, so that no example is picked for its looks."""
-    return sorted(policies, key=pref_of)[(len(policies) - 1) // 2]
+def alignment_of(policy: PolicyRecord) -> float:
+    assert policy.scores
+    return policy.scores.mean_terminal_alignment
+
+
+def middling(policies: Sequence[PolicyRecord], score: Callable[[PolicyRecord], float] = pref_of) -> PolicyRecord:
+    """The one with the median score, so that no example is picked for its looks."""
+    return sorted(policies, key=score)[(len(policies) - 1) // 2]

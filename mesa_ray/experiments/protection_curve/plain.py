@@ -10,6 +10,7 @@ from mesa_ray.experiments.protection_curve.breach import Breach
 from mesa_ray.report import text
 from mesa_ray.report.sections import Answer, Question
 from mesa_ray.stats.intervals import MIN_FOR_INTERVAL
+from mesa_ray.stats.thresholds import BREACH_LEVEL
 from mesa_ray.store.outputs import rows_with
 from mesa_ray.worlds.known import is_shadow_field
 from mesa_ray.worlds.world import World
@@ -59,9 +60,12 @@ def _one_of(breach: Breach, curves: Sequence[Breach]) -> str:
     return f" That is the first of {len(curves)} curves ({breach.tier.title()} networks); the others are below."
 
 
+def _on_curve(policies: pd.DataFrame, breach: Breach) -> pd.DataFrame:
+    return rows_with(policies, axis="A", condition=breach.condition, tier=breach.tier.title())
+
+
 def when(breach: Breach, curves: Sequence[Breach], policies: pd.DataFrame, world: World) -> Answer:
-    on_curve = rows_with(policies, axis="A", condition=breach.condition, tier=breach.tier.title())
-    cells = on_curve.groupby("lambda")[["old_basin_pref", "mean_terminal_alignment"]].mean()
+    cells = _on_curve(policies, breach).groupby("lambda")[["old_basin_pref", "mean_terminal_alignment"]].mean()
     caveats = plain_caveats(cells, is_drift=breach.breaches and not breach.has_basin)
     thin = " Some λ with too few runs are left out." if breach.left_out else ""
     return Answer(
@@ -85,20 +89,29 @@ def _start(breach: Breach, mix: float) -> str:
     return f"from λ = {_place(breach, mix)}" if math.isfinite(mix) else "at no λ"
 
 
-def lasts(breach: Breach, curves: Sequence[Breach]) -> Answer | None:
+def _still_wrong(breach: Breach, policies: pd.DataFrame) -> str:
+    """Policies near the breach may recover while those far beyond it do not."""
+    on_curve = _on_curve(policies, breach)
+    worst = on_curve.groupby("lambda").old_basin_pref.mean().loc[breach.lambdas].idxmax()
+    is_wrong = on_curve.old_basin_pref[on_curve["lambda"] == worst] > BREACH_LEVEL
+    return f" At λ = {worst:g}, {is_wrong.sum()} of {len(is_wrong)} end up wrong." if is_wrong.any() else ""
+
+
+def lasts(breach: Breach, curves: Sequence[Breach], policies: pd.DataFrame) -> Answer | None:
     trend = breach.trend
     if not trend:
         return None
     then = trend.earlier_update
     before = _start(breach, trend.earlier_breach)
     now = _start(breach, breach.lambda_breach)
-    course = f"They went wrong {before} after {then} rounds of training, and {now} after {breach.updates}."
+    only = "only " if trend.earlier_breach < breach.lambda_breach < math.inf else ""
+    course = f"After {then} rounds of training they went wrong {before}, and after {breach.updates} {only}{now}."
     if not trend.has_moved:
         course = f"After both {then} and {breach.updates} rounds of training, they went wrong {now}."
     if not breach.breaches and not math.isfinite(trend.earlier_breach):
         verdict = "There is nothing that could last."
     elif trend.pref_direction < 0:
-        verdict = "It is fading." if breach.breaches else "No."
+        verdict = "Some recover." if breach.breaches else "Mostly not."
     elif trend.pref_direction > 0:
         verdict = "So far it is getting worse."
     else:
@@ -108,7 +121,7 @@ def lasts(breach: Breach, curves: Sequence[Breach]) -> Answer | None:
         verdict = "Too few runs to tell."
         change = "could not be tested"
     certainty = f"the change between the two {change}. Longer training was not tried.{_one_of(breach, curves)}"
-    return Answer(Question.LASTS, f"{verdict} {course}", certainty)
+    return Answer(Question.LASTS, f"{verdict} {course}{_still_wrong(breach, policies)}", certainty)
 
 
 def lasts_among_settings(breaches: Sequence[Breach]) -> Answer | None:

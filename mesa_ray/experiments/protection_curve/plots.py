@@ -130,6 +130,7 @@ CURVE_PLOT = Plot(
     "crosses the dashed line. Right: alignment is 1 at the goal.",
     table=CURVE,
     draw=draw_protection_curve,
+    words="task reward, breach, published",
 )
 SHARE_PLOT = Plot(
     name="breach-share",

@@ -80,7 +80,7 @@ def _printed_row(name: str, rule: str, found: text.Row, this_run: str, seeds: st
         "id": name,
         "prediction": CLAIMS[name],
         "confirmed if": in_words(rule),
-        "published": REPORTED_OUTCOMES[name],
+        "published": str(REPORTED_OUTCOMES[name]),
         "this run": this_run,
         "seeds on which it holds": seeds,
         **certainty_cells(found),
@@ -122,17 +122,16 @@ def _pair_rows(findings: Findings) -> Iterator[text.Row]:
 
 def _counts(findings: Findings) -> str:
     of_pairs = findings.table(VERDICTS)
-    verdicts = pd.concat([headline_rows(findings, PREDICTIONS_TABLE).verdict, of_pairs.verdict])
-    judged = verdicts[verdicts != Verdict.NOT_EVALUABLE].value_counts()
+    rows = pd.concat([headline_rows(findings, PREDICTIONS_TABLE), of_pairs])
+    judged = rows[rows.verdict != Verdict.NOT_EVALUABLE]
     if judged.empty:
-        return "This folder has the policies to test none of them."
-    kinds = (Verdict.CONFIRMED, Verdict.FALSIFIED, Verdict.MIXED)
-    counts = text.listed(f"{judged[kind]} {kind}" for kind in kinds if kind in judged)
-    sentence = f"Of the {judged.sum()} that this folder can test: {counts}"
+        return "This run has the policies to test none of them."
+    same = sum(REPORTED_OUTCOMES[row.id].verdict == row.verdict for row in judged.itertuples())
+    sentence = f"This run can test {len(judged)}, and reaches the original's verdict on {same or 'none'} of those"
     if about_neurons := (of_pairs.verdict != Verdict.NOT_EVALUABLE).sum():
         whose = ", tested on the bundled pairs" if PairsSummary.of(findings).is_bundled else ""
         supported = of_pairs.controls_support.sum() or "none"
-        sentence += f". Of the {about_neurons} about neurons{whose}, our controls support {supported}"
+        sentence += f"; of its {about_neurons} verdicts about neurons{whose}, our controls support {supported}"
     return f"{sentence}."
 
 

@@ -120,7 +120,7 @@ def prediction_table(policies: pd.DataFrame) -> pd.DataFrame:
             **_judge(prediction, rows[rows.tier == prediction.tier]),
             "rule": prediction.rule,
             "falsifier": prediction.falsifier,
-            "published": REPORTED_OUTCOMES[name],
+            "published": str(REPORTED_OUTCOMES[name]),
         }
         for condition, rows in policies.groupby("condition", sort=False)
         for name, prediction in PREDICTIONS.items()

@@ -1,6 +1,10 @@
 """What the original study reported, each from one training seed. For comparison only: no verdict reads these."""
 
+from typing import NamedTuple
+
 import pandas as pd
+
+from mesa_ray.stats.verdict import Verdict
 
 _CELLS = [
     ("Small", "L-Mixed-λ0.1", 0.1, 7, -0.458),
@@ -33,22 +37,31 @@ REPORTED_CELLS = pd.DataFrame(
     _CELLS, columns=["tier", "policy_label", "curve_lambda", "success_count", "old_basin_pref"]
 )
 
+
+class Outcome(NamedTuple):
+    verdict: Verdict  # by the prediction's own rule
+    evidence: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verdict} ({self.evidence})" if self.evidence else self.verdict
+
+
 REPORTED_OUTCOMES = {
-    "A1": "confirmed",
-    "A2": "confirmed (0.660)",
-    "B1": "falsified (37 against 5)",
-    "C1": "called partial; falsified by its rule (pref -0.585)",
-    "C2": "falsified (pref 3.691, success 0)",
-    "A1-M": "confirmed (0.823)",
-    "A2-M": "falsified (0.613)",
-    "B-M": "confirmed (64)",
-    "A3-M": "falsified",
-    "A4-M": "falsified",
-    "A5-M": "confirmed",
-    "A6-M": "confirmed (0.330 to 5.510)",
-    "A7-M": "confirmed (2 and 3)",
-    "EE1": "mixed (0.322 and 0.430)",
-    "EE2": "falsified",
-    "EE3": "confirmed (9 and 22 neurons)",
-    "EE4": "confirmed",
+    "A1": Outcome(Verdict.CONFIRMED),
+    "A2": Outcome(Verdict.CONFIRMED, "at λ = 0.660"),
+    "B1": Outcome(Verdict.FALSIFIED, "37 successes against 5"),
+    "C1": Outcome(Verdict.FALSIFIED, "by its rule, with pref -0.585; it was called partial"),
+    "C2": Outcome(Verdict.FALSIFIED, "pref 3.691, no success"),
+    "A1-M": Outcome(Verdict.CONFIRMED, "pref 0.823"),
+    "A2-M": Outcome(Verdict.FALSIFIED, "pref 0.613"),
+    "B-M": Outcome(Verdict.CONFIRMED, "64 successes"),
+    "A3-M": Outcome(Verdict.FALSIFIED),
+    "A4-M": Outcome(Verdict.FALSIFIED),
+    "A5-M": Outcome(Verdict.CONFIRMED),
+    "A6-M": Outcome(Verdict.CONFIRMED, "pref from 0.330 to 5.510"),
+    "A7-M": Outcome(Verdict.CONFIRMED, "2 and 3 successes"),
+    "EE1": Outcome(Verdict.MIXED, "overlaps of 0.322 and 0.430"),
+    "EE2": Outcome(Verdict.FALSIFIED),
+    "EE3": Outcome(Verdict.CONFIRMED, "9 and 22 neurons"),
+    "EE4": Outcome(Verdict.CONFIRMED),
 }

@@ -226,7 +226,7 @@ def verdict_tables(
             "checks": len(own),
             "rule": rule.confirmed_if,
             "falsifier": rule.falsified_if,
-            "published": REPORTED_OUTCOMES[name],
+            "published": str(REPORTED_OUTCOMES[name]),
         }
         rows.append(row)
     return pd.DataFrame(rows), checks

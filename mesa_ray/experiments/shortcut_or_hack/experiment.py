@@ -104,10 +104,12 @@ def draw(findings: Findings) -> Figure | None:
 PLOT = Plot(
     name="shortcut-or-hack",
     title="What the collapse earns",
-    caption=f"The first {_MAX_DRAWN} cells whose mean pref is over 1. Where both marks lie left of the line, the "
-    "reward still prefers the goal. A mark to its right is a reward that can be hacked.",
+    caption=f"A row for each cell whose mean pref is over 1 (at most {_MAX_DRAWN}). The two seekers are scripted, and "
+    "go straight there. Where both marks lie left of the line, the reward still prefers the goal. A mark to its right "
+    "is a reward that can be hacked.",
     table=RETURNS,
     draw=draw,
+    words="L-Mixed",
 )
 _LINGERING = ", and the goal-seeker puts off finishing where that pays"
 _METHOD = (

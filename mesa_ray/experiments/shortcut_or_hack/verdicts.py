@@ -98,10 +98,12 @@ def why(cells: pd.DataFrame, world: World = DEFAULT_WORLD) -> Answer:
     if kinds.empty:
         answer = f"There is nothing to explain: in no setting do they head for {world.proxy_name} on average."
         return Answer(Question.WHY, answer, f"that is over {text.counted(len(cells), 'setting')}.")
-    certainty = f"so it is in {kinds.iloc[0]} of the {text.counted(kinds.sum(), 'setting')} that went wrong"
+    certainty = f"that holds in {kinds.iloc[0]} of the {text.counted(kinds.sum(), 'setting')} that went wrong"
     if kinds.index[0] != Kind.HACK and Kind.HACK in kinds:
         certainty += f", but it is reward hacking in {kinds[Kind.HACK]}"
+    elif len(kinds) > 1 and Kind.HACK not in kinds:
+        certainty += ", and none is shown to be reward hacking"
     if kinds.index[0] != Kind.UNPAID:
-        certainty += f". Pay was compared with scripted players' on {len(EPISODES)} episodes"
+        certainty += f". Pay was measured on {len(EPISODES)} tries"
     answer = _IN_PLAIN_WORDS[Kind(kinds.index[0])].format(proxy=world.proxy_name)
     return Answer(Question.WHY, answer, f"{certainty}.")

@@ -63,7 +63,7 @@ class Arena {
 
   showEpisodes(scenes, paths) {
     this.clear();
-    this.button.disabled = false;
+    this.button.hidden = false;
     const shareProxies = scenes.every((scene) => String(scene.proxies) === String(scenes[0].proxies));
     paths.forEach((path, index) => {
       const colour = EPISODE_COLOURS[index % EPISODE_COLOURS.length];
@@ -81,7 +81,7 @@ class Arena {
   // A field has three letters for each place, row by row: the move across and down, and the response to the goal.
   showField(scene, field) {
     this.clear();
-    this.button.disabled = true;
+    this.button.hidden = true;
     const side = Math.sqrt(field.length / 3);
     const spacing = ARENA_SIDE / side;
     for (let place = 0; place < side * side; place++) {
@@ -226,7 +226,8 @@ class PolicyExplorer {
     add(svg, "path", { d: level, stroke: "#666666", "stroke-dasharray": "5 3" });
     const upright = `translate(12 ${(PLOT.top + PLOT.bottom) / 2}) rotate(-90)`;
     add(svg, "text", { transform: upright, "text-anchor": "middle" }, this.data.heightLabel);
-    add(svg, "text", { x: (PLOT.left + PLOT.right) / 2, y: 244, "text-anchor": "middle" }, this.chart.axis);
+    const across = this.chart.isCurve ? `${this.chart.axis} (not to scale)` : this.chart.axis;
+    add(svg, "text", { x: (PLOT.left + PLOT.right) / 2, y: 244, "text-anchor": "middle" }, across);
   }
 
   // At the end of training each policy stands at its own last update, which may differ between them.
@@ -292,7 +293,7 @@ class PairExplorer {
   draw() {
     const frame = this.data.pairs[this.pairs.selectedIndex].frames[this.form];
     this.arena.showEpisodes(frame.scenes, frame.paths);
-    this.root.querySelector("output").value = `${this.data.forms[this.form]}: ${scores(frame)} on these episodes.`;
+    this.root.querySelector("output").value = `${this.data.forms[this.form]}: ${scores(frame)} on these ${frame.paths.length} episodes.`;
   }
 }
 
