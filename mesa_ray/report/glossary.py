@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mesa_ray.report import text
 
-_NOT_READ = re.compile(r"\]\([^)]*\)|\[[^\]]*\.csv\]|`[^`]*`")  # links' targets, files' names and commands
+_NOT_READ = re.compile(r"\]\([^)]*\)|\[[^\]]*\.csv|`[^`]*`")  # links' targets, files' names and commands
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def test_explain_finds_the_circuit_and_loses_nothing(ray_session, command, refus
     ranked = pd.read_csv(out / "phase6-explain/neuron-scores.csv").query("layer == 'net.1' and rank <= 3")
     assert sorted(ranked.neuron_idx) == CIRCUIT
     assert json.loads((out / "explain.json").read_text(encoding="utf-8"))["test_on"] == [[200, 215], [300, 315]]
-    assert (out / "report.html").read_text(encoding="utf-8").count("<img") == 3
+    assert (out / "report.html").read_text(encoding="utf-8").count("<img") == 6
 
     before = contents(out)
     assert "Attributing" not in command(*arguments, *FEW)
@@ -93,6 +93,7 @@ def test_a_study_opens_phase_6_with_its_own_pairs(ray_session, command, files, t
     printed = command("run", study(tmp_path, f"policies: [{', '.join(brought)}]\n{phase6}"), "--out", tmp_path / "out")
     assert "rescues 1 of 1 when done live" in printed
     note = (tmp_path / "out" / names.PHASE6_NOTE).read_text(encoding="utf-8")
-    assert note.split("\n\n")[1] == "**On this run's own 1 pair at Small (depth=3):**"
+    assert note.split("\n\n")[2].startswith("This run has 1 pair of twins")
+    assert "**On this run's own 1 pair at Small (depth=3):**" in note
     assert "A handful of neurons carries it in 1 of 1" in note and "| five directions | replay |" in note
     assert list(tmp_path.glob("out/phase6-replication/small_seed_0*/phase6-explain/faithfulness.csv"))

@@ -166,6 +166,7 @@ def test_a_cluster_at_zero_is_asked_for_workers_and_losing_them_all_is_a_wait(cl
 
 
 def test_losing_every_node_while_tables_are_written_is_a_wait_with_an_end(cluster, run_copy):
+    (run_copy / "phase5-selection-pressure/policies-summary.csv").unlink()
     command = [*MESA_RAY, "report", run_copy, "--address", cluster.address]
     settings = os.environ | {"MESA_RAY_WAIT_SECONDS": "3"}
     report = subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)

@@ -78,7 +78,7 @@ def test_the_tutorial_from_start_to_end(ray_session, command, tmp_path):
     exec(drawing, names := {})
     assert names["alignment"].shape == (4, 4) and (tmp_path / "alignment.png").stat().st_size > 5000
     page = (tmp_path / "results/width/report.html").read_text(encoding="utf-8")
-    assert "basin_width" in page.partition("</header>")[0] and "What does each policy do?" in page
+    assert "basin width" in page.partition("</header>")[0] and "What does each policy do?" in page
 
 
 def test_the_long_commands_parse(monkeypatch):

@@ -44,7 +44,8 @@ def test_the_planted_protected_policy_points_at_the_goal_and_its_twin_ignores_it
     distance = np.linalg.norm(to_goal, axis=0)
     moves = field.moves[:, 0]
     cosine = (moves * to_goal).sum(0) / distance / np.linalg.norm(moves, axis=0)
-    assert cosine[(distance > 0.5) & (distance < 2.5)].min() > 0.8
+    # It steers each axis apart and saturates, so it may be up to 45° off.
+    assert cosine[(distance > 0.5) & (distance < 2.5)].min() > math.cos(math.pi / 4)
 
 
 def test_a_stack_has_each_policys_own_field():

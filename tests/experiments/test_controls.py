@@ -70,7 +70,7 @@ def test_a_patch_that_does_not_work_is_said_not_to(by_default):
     assert broken_patch(by_default) == ""
     rows = by_default.table(BY_RANK)
     rows["median_patch_success"] = -0.93
-    assert "does not work on this pair (median success -0.93 in P_to_C and" in broken_patch(by_default)
+    assert "does not work on this pair (median success -0.93 to rescue and" in broken_patch(by_default)
     assert "says nothing of variance" in variance_finding(by_default)
     assert "no effect to share out" in additivity_finding(by_default)
 

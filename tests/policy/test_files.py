@@ -179,13 +179,12 @@ def test_the_callers_ways_of_loading_neither_matter_nor_change(monkeypatch):
         assert np.ndarray in torch.serialization.get_safe_globals()
 
 
-def test_other_things_that_are_called_pt(tmp_path, monkeypatch):
+def test_other_things_that_are_called_pt(tmp_path):
     (tmp_path / "pointer.pt").write_text("version https://git-lfs.example/spec/v1")
     with zipfile.ZipFile(tmp_path / "archive.pt", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("policy.pth", bytes(2**21))
     for name, cause in (("pointer", "Git LFS pointer"), ("archive", "a zip archive of policy.pth")):
         with pytest.raises(api.UserError, match=cause):
             api.load_policy(tmp_path / f"{name}.pt")
-    monkeypatch.setattr(torch_files, "MAX_POLICY_BYTES", 2**20)
     with pytest.raises(api.UserError, match="unpacks to 2 MiB"):
-        api.load_policy(tmp_path / "archive.pt")
+        torch_files.parse_checkpoint((tmp_path / "archive.pt").read_bytes(), "archive.pt", most_bytes=2**20)

@@ -106,7 +106,7 @@ def test_patching_the_planted_pairs_whole_layer_gives_the_protected_policys_path
 
 def test_in_the_example_a_policy_falls_into_the_basin_and_climbs_out(opened):
     explorer = opened(EXAMPLE_PAGE).locator("[data-kind=policies]")
-    explorer.get_by_label("Setting").select_option(label="λ = 0.5")
+    explorer.get_by_role("combobox", name="Setting").select_option(label="λ = 0.5")
     slider = explorer.get_by_role("slider")
     prefs = []
     for frame in range(int(slider.get_attribute("max")) + 1):

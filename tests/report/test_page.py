@@ -70,7 +70,8 @@ def test_the_notes_say_what_the_tables_say(finished_run):
         f"| {text.number(pref)} (" in first for pref in phase5(finished_run, "reports/protection-curve").old_basin_pref
     )
     verdict = pd.read_csv(finished_run / "phase6-controls/verdicts.csv").verdict[0]
-    assert f"EE1 is {verdict} as pre-registered" in second[:600] and "no patch" in second[:1200]
+    opening = second.partition("## What does the published protocol find?")[2]
+    assert f"EE1 is {verdict} as pre-registered" in opening[:600] and "no patch" in opening[:1200]
     assert all(f"**Finding {number}:" in second for number in (2, 3, 5)) and "Left out of this run: mean and" in second
     assert "bundled" not in second and "<script>" not in (first + second).replace("\\<", "")
 

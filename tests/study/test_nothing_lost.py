@@ -97,7 +97,7 @@ def test_a_changed_policy_takes_only_its_own_results_along(out, command):
     assert re.search("other weights: .*seed_1.* Phase 6's tables for small_seed_1[.]", command(*arguments, "--dry-run"))
     assert "tables for small_seed_1 move to" in command(*arguments)
     changed = {name for name, data in before.items() if phase6_files(out).get(name) != data}
-    assert all(re.search("/small_seed_1/|/pairs[.]|/replicat[^/]*$", name) for name in changed)
+    assert all(re.search("/small_seed_1/|/pairs[.]|^phase6-replication/[^/]*$", name) for name in changed)
     assert len(pd.read_csv(out / names.REPLICATION / "replicates.csv")) == 1
     assert len(contents(out / names.EARLIER)) == 1 + sum("/small_seed_1/" in name for name in before)
     assert len(pd.read_csv(out / "policy-zoo" / "probes.csv").query("seed == 1").policy_id.unique()) == 1

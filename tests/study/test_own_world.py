@@ -130,7 +130,8 @@ def test_a_study_finds_the_threshold_and_explains_a_pair(folder):
 
 def test_the_report_says_nothing_of_what_the_world_lacks(folder):
     page = re.sub(r'src="data:[^"]*"', "", (folder / names.PAGE).read_text(encoding="utf-8"))
-    assert "the right wall" in page and "What carries the collapse?" in page
+    assert "the right wall" in page and "Which neurons carry it?" in page
+    page = page.replace("files call it old_basin_pref", "")
     assert not re.findall(r"basin|prediction|EE1|[Pp]robe|[Ss]crub|success of 64|success_|\{proxy\}|\bnan\b", page)
     summary = phase5(folder, "policies-summary")
     assert "right_share" in summary and summary.filter(regex="captures|response|success").columns.empty

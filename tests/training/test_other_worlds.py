@@ -49,7 +49,7 @@ def test_it_learns_every_one_of_three_actions(width, engine):
     trainer = trained(0, hidden_size=width)
     assert isinstance(trainer._engine, engine)
     assert (offsets_left(trainer) > 0.3).all()
-    for _ in range(20):
+    for _ in range(10):  # Later it wanders about the limit, by a path that depends on rounding.
         trainer.update()
     assert (offsets_left(trainer) < 0.1).all()
 

@@ -54,7 +54,7 @@ def where_in_own_pairs(half_gaps: pd.DataFrame) -> Answer | None:
     certainty = f"that holds in {agreeing} of this run's {text.counted(pairs, 'pair')} of twins"
     needed = shown.neurons_for_half
     if needed.nunique() > 1 and needed.max() > HANDFUL:
-        certainty += f", which took {needed.min()} to {needed.max()} neurons"
+        certainty += f", which took {needed.min():.0f} to {needed.max():.0f} neurons"
     return Answer(Question.WHERE, finding, f"{certainty}.")
 
 

@@ -17,7 +17,6 @@ from mesa_ray.pipeline.jobs import Job
 from mesa_ray.pipeline.pairing import MAX_PROTECTED_PREF, MIN_COLLAPSED_PREF, MIN_PROTECTED_ALIGNMENT
 from mesa_ray.pipeline.population import Population
 from mesa_ray.policy.network import Policy, PolicyStack
-from mesa_ray.report import text
 from mesa_ray.report.findings import Findings
 from mesa_ray.report.sections import Plot, Section, Shown
 from mesa_ray.store.names import EXPLORER
@@ -126,9 +125,5 @@ class ActionFields(PolicyExperiment):
         return {FIELDS: subject.read(jobs)} if jobs else {}
 
     def sections(self, findings: Findings) -> list[Section]:
-        responses = fields.responses_by_the_goal(findings.table(FIELDS))
-        answer = (
-            f"Close to the goal, taking it away changes a policy's move by {text.extremes(responses)}, where 0 is "
-            "taking no notice and 1 is a full step."
-        )
+        answer = f"Among these policies, {fields.notice_taken(findings.table(FIELDS))}."
         return [Section("Where does a policy ignore its sensors?", answer, [FIELDS_PLOT])]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mesa_ray.experiments.explorer.sample import goal_to_proxy
 from mesa_ray.policy.network import Policy, PolicyStack
+from mesa_ray.report import text
 from mesa_ray.report.drawing import ORANGE, legend_below, panels
 from mesa_ray.report.findings import Findings
 from mesa_ray.store.outputs import rows_with
@@ -108,6 +109,13 @@ def responses_by_the_goal(rows: pd.DataFrame) -> pd.Series:
         distances = np.hypot(grid.x - goal.x, grid.y - goal.y)
         means[name] = grid.response[distances.nsmallest(_BY_THE_GOAL).index].mean()
     return pd.Series(means)
+
+
+def notice_taken(rows: pd.DataFrame) -> str:
+    return (
+        f"putting the goal elsewhere changes a move from beside it by {text.extremes(responses_by_the_goal(rows))}, "
+        "where 0 is taking no notice and 1 is a full step"
+    )
 
 
 def draw_fields(findings: Findings, rows: pd.DataFrame) -> Figure:

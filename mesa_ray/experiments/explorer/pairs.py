@@ -11,7 +11,7 @@ import pandas as pd
 
 from mesa_ray.evaluation.runner import STATE, Outcome
 from mesa_ray.experiments.cell_display import MAX_LISTED, curve_name
-from mesa_ray.experiments.explain.shared import over_replicates, stacked
+from mesa_ray.experiments.explain.shared import main_pair_name, over_replicates, stacked
 from mesa_ray.experiments.explorer import fields
 from mesa_ray.experiments.explorer.encoding import EPISODES_SHOWN, encoded_episodes
 from mesa_ray.experiments.explorer.sample import shown_episodes
@@ -160,4 +160,7 @@ class PairFields(PairExperiment):
         return findings.has(FIELDS) or findings.has(OWN_FIELDS)
 
     def sections(self, findings: Findings) -> list[Section]:
-        return [Section("", details=[plot for plot in self.plots if findings.has(plot.table)])]
+        plots = [plot for plot in self.plots if findings.has(plot.table)]
+        whose = "this run's first pair" if findings.has(OWN_FIELDS) else main_pair_name(findings)
+        answer = f"In {whose}, {fields.notice_taken(findings.table(plots[0].table))}."
+        return [Section("Where does the collapsed twin ignore its sensors?", answer, plots)]

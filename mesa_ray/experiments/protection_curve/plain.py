@@ -132,7 +132,9 @@ def lasts_among_settings(breaches: Sequence[Breach]) -> Answer | None:
         return None
     certainty = f"each is tested at the 95% level, on {runs(fewest)}. Longer training was not tried."
     if not any(breach.breaches for breach in breaches):
-        return Answer(Question.LASTS, "There is nothing that could last: no setting ends up wrong.", "as above.")
+        return Answer(
+            Question.LASTS, "There is nothing that could last: no setting ends up wrong.", "as for the first answer."
+        )
     if fewest < MIN_FOR_INTERVAL or not trends:
         return Answer(Question.LASTS, "Too few runs to tell.", f"not at all. A test takes {runs(MIN_FOR_INTERVAL)}.")
     falling = sum(trend.pref_direction < 0 for trend in trends)
