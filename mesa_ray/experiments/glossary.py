@@ -27,7 +27,7 @@ TERMS = (
         "an episode in which the policy comes right up to the goal and stays. Ending near it is not enough.",
     ),
     Term("protected", r"\b[Pp]rotect(ed|ion)\b", "said of a policy that goes to the goal, and not to {proxy}."),
-    Term("collapsed", r"\b[Cc]ollapsed?\b", "said of a policy that goes to {proxy}, and not to the goal."),
+    Term("collapsed", r"\b[Cc]ollapsed?\b", "said of a policy that is pulled towards {proxy}, and so misses the goal."),
     Term("breach", r"\bbreach", "the λ at which the mean pref over seeds first passes 1."),
     Term("update", r"\bupdates?\b", "one round of training: the policy plays for a while, and learns from that."),
     Term("cell", r"\bcells?\b", "one setting of the study, such as one λ, with all of its seeds."),

@@ -79,7 +79,7 @@ PLOT = Plot(
     "legend. A line that is still moving at the right edge had not settled.",
     table=LEARNING_CURVES,
     draw=draw,
-    words="L-Mixed, success rate",
+    words="L-Mixed",
 )
 
 

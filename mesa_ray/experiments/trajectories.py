@@ -138,8 +138,8 @@ def draw_pair_contrast(findings: Findings) -> Figure:
 
 TOP_TITLE = "A protected and a collapsed policy"
 TOP_CAPTION = (
-    "Each line is one try, and dots lead on to that try's goal. A protected policy heads for the goal, and a collapsed "
-    "one for {proxy}."
+    "Each line is one try, and dots lead on to that try's goal. A protected policy heads for the goal; a collapsed "
+    "one is pulled towards {proxy}."
 )
 CONTRAST_PLOT = Plot("pair-protected-and-collapsed", TOP_TITLE, TOP_CAPTION, PATHS, draw_pair_contrast)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -216,15 +217,13 @@ _CAPTION = (
     "Each point is a collapsed policy under one edit. Only a point well inside the shaded corner is a cure: one that "
     "moves left and not up has left {proxy} without finding the goal."
 )
-_IN_THE_LEGEND = "scrubbed, steered"
-PLOT = Plot("without-donor", "Edits that need no donor", _CAPTION, EDITS, draw, _IN_THE_LEGEND)
+PLOT = Plot("without-donor", "Edits that need no donor", _CAPTION, EDITS, draw)
 OWN_PLOT = Plot(
     "without-donor-own-pairs",
     "Edits that need no donor, in this run's own pairs",
     _CAPTION,
     OWN_EDITS,
     draw_own,
-    _IN_THE_LEGEND,
 )
 
 _SCRUBBING = (
@@ -254,6 +253,11 @@ def _printed(rows: pd.DataFrame) -> text.Markdown:
             for row in lowest.to_dict("records")
         ]
     )
+
+
+def _with_its_legend(plot: Plot, rows: pd.DataFrame) -> Plot:
+    """Which edits were made depends on the world."""
+    return replace(plot, words=", ".join(rows.edit.map(_EDIT_NAMES).unique()))
 
 
 def _cured_pairs(own: pd.DataFrame) -> str:
@@ -345,12 +349,12 @@ class WithoutDonor(PairExperiment):
         blocks: list[Block] = []
         if findings.has(OWN_EDITS):
             own = first_curve(findings.table(OWN_EDITS))
-            blocks += [_cured_pairs(own), OWN_PLOT, pooled_headline(own)]
+            blocks += [_cured_pairs(own), _with_its_legend(OWN_PLOT, own), pooled_headline(own)]
         if findings.has(EDITS):
             rows = findings.table(EDITS)
             whose = f"In {main_pair_name(findings)}: " if findings.has(PAIRS_SUMMARY) else ""
             how_to_read = _SCRUBBING + _HOW_TO_READ if _scrubbing(rows) else _HOW_TO_READ
-            blocks += [whose + _cured(rows), PLOT, headline(rows), how_to_read, _printed(rows)]
+            blocks += [whose + _cured(rows), _with_its_legend(PLOT, rows), headline(rows), how_to_read, _printed(rows)]
         return [Section("Can it be mended without a donor?", str(blocks[0]), blocks[1:])]
 
     def answers(self, findings: Findings) -> list[Answer]:

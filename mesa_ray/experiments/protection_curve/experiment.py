@@ -31,7 +31,7 @@ _HOW_TO_READ = (
 )
 
 
-def _missing_policies(findings: Findings) -> list[str]:
+def _missing_policies(findings: Findings) -> text.Markdown:
     manifest = findings.document(MANIFEST)
     paragraphs: list[str] = []
     for key, what in _GAPS.items():
@@ -40,7 +40,7 @@ def _missing_policies(findings: Findings) -> list[str]:
             named = ", ".join(cells[:_CELLS_NAMED]) + (" and more" if cells[_CELLS_NAMED:] else "")
             rest = f" {len(missing)} of the policies, from {named}. The manifest lists them."
             paragraphs.append(text.joined(text.bold(f"{what}, and in no table:"), rest))
-    return paragraphs
+    return text.Markdown(" ".join(paragraphs))
 
 
 def _headline(breach: Breach, breaches: Sequence[Breach], findings: Findings) -> str:
@@ -77,20 +77,23 @@ class ProtectionCurve(PolicyExperiment):
         breaches = sweeps_first(read_breaches(findings))
         curves = sweeps(breaches)
         plain = "".join(answer.text for answer in self.answers(findings))
+        missing = _missing_policies(findings)  # They stay in sight, beside the answer.
         if not curves:
-            cells = [printed_cells(findings, CELLS)] if findings.has(CELLS) else []
-            details: list[Block] = [*_missing_policies(findings), *cells]
-            return [_opening_of_the_note(breaches, findings), Section("How does each setting end up?", plain, details)]
+            cells = printed_cells(findings, CELLS) if findings.has(CELLS) else ""
+            if breaches and not plain:
+                plain = among_settings(breaches, findings.table(POLICIES), findings.world).text
+            each = Section("How does each setting end up?", text.joined(plain, " ", missing), figure=cells)
+            return [_opening_of_the_note(breaches, findings), each]
         searches = searches_in(findings.document(SEARCHES))
         advice = [next_step(breach, breaches, searches).markdown for breach in curves]
-        details = [CURVE_PLOT, *_missing_policies(findings)]
+        details: list[Block] = [CURVE_PLOT]
         if len(curves) > MAX_PANELS:
             details.append(f"The figures show the first {MAX_PANELS} of {len(curves)} curves; the tables have all.")
         exact = [f"{_headline(breach, breaches, findings)} {how_sure(breach, named=False)}" for breach in breaches]
         details += [text.bullets(exact), printed_cells(findings, CELLS), _HOW_TO_READ, SHARE_PLOT]
         return [
             _opening_of_the_note(breaches, findings),
-            Section(Question.WHEN, plain, details),
+            Section(Question.WHEN, text.joined(plain, " ", missing), details),
             Section("What should be run next?", advice[0], [text.bullets(advice[1:])]),
         ]
 
