@@ -72,8 +72,20 @@ def many(scratch: Path) -> Iterator[Row]:
             yield [work, f"{seconds:.1f}", f"{s3.requests:,}"]
 
 
+def publishing(scratch: Path) -> Iterator[Row]:
+    """Both sizes are one stack, so the difference is what the further policies cost."""
+    (study := scratch / "stack.yaml").write_text("grids: [{lambda: 0.5, updates: 2, rollout_length: 8}]\n" + NO_PAIRS)
+    with slow_s3() as s3:
+        s3.delay = REQUEST_SECONDS
+        for seeds in (1, 16):
+            s3.requests = 0
+            flags = ["--seeds", seeds, "--stages", "train", "--out", s3.uri(f"stack-{seeds}")]
+            seconds = measure([*MESA_RAY, "run", study, *flags]).wall
+            yield [f"training a brief stack of {seeds} onto S3", f"{seconds:.1f}", f"{s3.requests:,}"]
+
+
 def main() -> None:
-    rows = {"nodes": nodes, "many": many}
+    rows = {"nodes": nodes, "many": many, "publishing": publishing}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     _, names = chosen_rows(parser, list(rows))
     with tempfile.TemporaryDirectory() as scratch:

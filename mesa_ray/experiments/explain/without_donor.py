@@ -271,10 +271,11 @@ def _cured(rows: pd.DataFrame) -> str:
     if _one(examined, edit=UNEDITED).old_basin_pref <= MAX_PROTECTED_PREF:
         return "It has not collapsed, so there is nothing to cure."
     edits = examined[(examined.edit != UNEDITED) & ~_is_aided(examined)]
-    cures = len(rows_with(edits, outcome=Outcome.CURE))
-    return (
-        f"{len(edits)} of the {len(examined) - 1} edits need no second policy, and {cures or 'none'} of those cured it."
-    )
+    cures = len(rows_with(edits, outcome=Outcome.CURE)) or "none"
+    tried = len(examined) - 1
+    if len(edits) == tried:
+        return f"Of {tried} edits, {cures} cured it."
+    return f"{len(edits)} of the {tried} edits need no second policy, and {cures} of those cured it."
 
 
 def _senses(rows: pd.DataFrame, remark: str) -> list[Answer]:
