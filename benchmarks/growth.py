@@ -80,7 +80,7 @@ def studies(scratch: Path) -> Iterator[Row]:
     yield compared("`run`, dynamics", "snapshots", 10, study("snapshots", snapshots))
     yield compared("`run`, regimes", "seeds", 10, by_seeds("regimes", regimes))
     yield compared("`run`, Beacon", "seeds", 10, by_seeds("beacon", "world: beacon\ngrids: [{beacon_share: [0, 1]}]"))
-    yield compared("`search`", "policies at most", 40, search)
+    yield compared("`search`", "policies at most", 48, search)
 
 
 def small_pair(scratch: Path) -> list[str]:
