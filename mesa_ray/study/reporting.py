@@ -1,9 +1,11 @@
 """The last steps of a run: tables from what is on disk, and the notes and the page from the tables."""
 
+from mesa_ray.errors import UserError
 from mesa_ray.output import say
 from mesa_ray.pipeline.catalogue import Catalogue
 from mesa_ray.pipeline.experiment import EVALUATE, PATCH, SEARCH
 from mesa_ray.pipeline.keys import KeyColumns
+from mesa_ray.pipeline.pairing import CANDIDATES
 from mesa_ray.pipeline.searches import stored_searches
 from mesa_ray.pipeline.studies import stored_studies
 from mesa_ray.pipeline.tables import (
@@ -117,11 +119,19 @@ def _unseen_by_stage(results: Results, registry: Registry, catalogue: Catalogue)
     return unseen
 
 
+def _check_has_candidates(results: Results, findings: Findings) -> None:
+    """Every other table has been made again by now. This one takes the study, which chooses the pairs."""
+    name = f"{CANDIDATES.path}.parquet"
+    if findings.was_written(CANDIDATES) and not results.stat([name])[0]:
+        raise UserError(f"{results.shown(name)}: is missing; to make it again, `run` the study into this folder")
+
+
 def _publish_report(
     session: RaySession, registry: Registry, findings: Findings, gallery: Gallery, inputs: str
 ) -> Record:
     from mesa_ray.report.build import build_report
 
+    _check_has_candidates(session.results, findings)
     contributions = [experiment.contribution(findings) for experiment in registry.experiments]
     orders = orders_of(contributions, findings)
     figures = gallery.figures(orders, session.map)

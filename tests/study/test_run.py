@@ -293,3 +293,13 @@ def test_failures_exit_non_zero_and_what_finished_is_kept(ray_session, tmp_path,
     assert "Failed, and in no table" in (out / names.PHASE5_NOTE).read_text(encoding="utf-8")
     assert len(list(out.rglob("*.pt"))) == 1
     assert [entry["policy_id"] for entry in manifest(out)["not_trained"]] == ["l_signature_crashing_small"]
+
+
+def test_a_deleted_table_of_pairs_is_named_by_report_and_made_again_by_run(run_copy, study_file, command, refused):
+    table = run_copy / names.PHASE6 / "pairs.parquet"
+    before = table.read_bytes()
+    table.unlink()
+    (run_copy / names.PAGE).unlink()
+    assert "pairs.parquet: is missing; to make it again, `run` the study" in refused("report", run_copy)
+    command("run", study_file, "--out", run_copy)
+    assert table.read_bytes() == before and (run_copy / names.PAGE).exists()
