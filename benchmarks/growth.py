@@ -67,7 +67,7 @@ def studies(scratch: Path) -> Iterator[Row]:
         return lambda seeds: [*arguments, folder("seeds", seeds)]
 
     def search(budget: int) -> Command:
-        # Policies this brief end anywhere, so the search goes on until its budget is spent.
+        # Policies this brief end anywhere, so the search takes many rounds.
         flags = ["--precision", 0.001, "--budget", budget, "--at", "updates=8", "rollout_length=16"]
         return [*MESA_RAY, "search", folder("search", budget), *flags]
 
