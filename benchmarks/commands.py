@@ -97,8 +97,9 @@ class Commands:
         shutil.rmtree(out / "figures")
         yield row("`report`, with every figure to draw", measure(report).wall, "release 0.1", theirs)
         shutil.rmtree(out / "figures")
-        for table in set(out.glob("phase6-*/**/*.parquet")) - {out / "phase6-v3-8/pairs.parquet"}:  # That takes `run`.
-            table.unlink()
+        for table in out.glob("phase6-*/**/*.parquet"):
+            if table.name != "pairs.parquet":  # Only `run` can make that one again.
+                table.unlink()
         (out / "phase5-selection-pressure/policies-summary.csv").unlink()
         yield row("`report`, with every table to write too", measure(report).wall, "release 0.1", theirs)
 

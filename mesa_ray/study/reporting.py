@@ -122,7 +122,7 @@ def _unseen_by_stage(results: Results, registry: Registry, catalogue: Catalogue)
 def _check_has_candidates(results: Results, findings: Findings) -> None:
     """Every other table has been made again by now. This one takes the study, which chooses the pairs."""
     name = f"{CANDIDATES.path}.parquet"
-    if findings.was_written(CANDIDATES) and not results.stat([name])[0]:
+    if findings.was_written(CANDIDATES) and not results.exists(name):
         raise UserError(f"{results.shown(name)}: is missing; to make it again, `run` the study into this folder")
 
 
