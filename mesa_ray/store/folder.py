@@ -1,6 +1,7 @@
 """A folder at a path or a URI, with writes that land whole or not at all."""
 
 import errno
+import json
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,14 @@ _REQUESTS_AT_ONCE = 32
 def _is_content(info: arrow_fs.FileInfo) -> bool:
     """macOS puts a `._name` beside each file that it copies to another system."""
     return info.is_file and not info.base_name.startswith(".")
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        json.loads(data)
+    except ValueError:
+        return False
+    return True
 
 
 def _write_whole(target: Path, data: bytes, drafts: Path) -> None:
@@ -146,6 +155,19 @@ class Folder:
     def read(self, name: str) -> bytes:
         with self._explaining(name, "read"), self.filesystem.open_input_file(self._path(name)) as file:
             return file.read()
+
+    def read_changing(self, name: str) -> bytes:
+        """A JSON file that another process may be rewriting.
+
+        Arrow asks for an object's size and then for that many bytes, so one that grows in between comes cut off.
+        """
+        data = self.read(name)
+        while not (self.local_path or _is_json(data)):
+            again = self.read(name)
+            if again == data:  # It is stored so.
+                break
+            data = again
+        return data
 
     def write(self, name: str, data: bytes) -> None:
         self.check_still_held()

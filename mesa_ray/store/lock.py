@@ -89,10 +89,12 @@ class _Lease:
 
 
 def _read_lease(folder: Folder, name: str) -> _Lease | None:
-    if not folder.exists(name):
-        return None
     try:
-        return _Lease(**json.loads(folder.read(name)))
+        return _Lease(**json.loads(folder.read_changing(name)))
+    except UserError:
+        if folder.exists(name):
+            raise
+        return None  # Its holder may have ended during the read, so this is not asked first.
     except (ValueError, TypeError):
         return _Lease()
 

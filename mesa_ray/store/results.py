@@ -214,7 +214,10 @@ class Results(Folder):
         return record
 
     def _read_records(self, infos: Mapping[str, FileInfo]) -> dict[str, Record]:
-        contents = self.copies.contents(infos) if self.listing else dict(zip(infos, self.each(self.read, list(infos))))
+        if self.listing:
+            contents = self.copies.contents(infos)
+        else:
+            contents = dict(zip(infos, self.each(self.read_changing, list(infos))))
         return {name: self._parsed(name, contents[name]) for name in infos}
 
     def _parsed(self, name: str, data: bytes) -> Record:

@@ -52,7 +52,7 @@ class Activity:
 
 def read_activity(folder: Folder) -> Activity | None:
     try:
-        return Activity(**json.loads(folder.read(_FILE)))
+        return Activity(**json.loads(folder.read_changing(_FILE)))
     except (UserError, ValueError, TypeError):
         return None
 

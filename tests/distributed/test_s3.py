@@ -8,7 +8,7 @@ import signal
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from random import Random
 
 import boto3
@@ -22,6 +22,7 @@ from mesa_ray.errors import UserError
 from mesa_ray.store import lock
 from mesa_ray.store.lock import exclusive
 from mesa_ray.store.results import Results
+from mesa_ray.study import activity
 
 LEASE = ".mesa-ray/lease.json"
 COPIES = ".mesa-ray/copies.json.gz"
@@ -155,6 +156,51 @@ def test_a_run_that_lost_its_lease_changes_nothing_more(bucket, short_leases, mo
             time.sleep(1.5)  # It wakes, and tries to renew.
             first_run.close()
             assert json.loads(successor.read(LEASE))["token"] == token and successor.read("table.csv") == b"first"
+
+
+def test_a_lone_run_never_takes_its_own_renewal_for_another_run(bucket, short_leases, monkeypatch):
+    monkeypatch.setattr(lock, "_RENEW_SECONDS", 0.005)
+    monkeypatch.setattr(lock, "_RECHECK_SECONDS", 0)
+    results = Results(bucket)
+    with exclusive(results) as token:
+        for _ in range(100):  # The lease's length changes with the digits of its time.
+            results.check_still_held()
+        assert json.loads(results.read_changing(LEASE))["token"] == token
+
+
+@contextmanager
+def repeating(change):
+    """Keeps calling it in another thread, with a text that is longer each time."""
+    ended = threading.Event()
+
+    def repeat():
+        text = ""
+        while not ended.wait(0.005):
+            text += "x"
+            change(text)
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def test_status_reads_the_activity_whole_while_it_is_rewritten(bucket, monkeypatch):
+    monkeypatch.setattr(activity, "_RENEW_SECONDS", 0.005)
+    reader = Results(bucket)
+    with activity.announced(Results(bucket)) as announced, repeating(announced.begin):
+        assert all(activity.read_activity(reader) for _ in range(10))
+
+
+def test_status_reads_a_record_whole_while_it_is_rewritten(bucket):
+    writer = Results(bucket)
+    reader = Results(bucket)
+    writer.publish("work", "first", {})
+    with repeating(lambda inputs: writer.publish("work", inputs, {})):
+        assert not any(reader.record("work").damaged for _ in range(30))
 
 
 def test_ctrl_c_during_a_write_leaves_the_old_object_or_the_new(bucket, request):
