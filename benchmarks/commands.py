@@ -98,8 +98,7 @@ class Commands:
         yield row("`report`, with every figure to draw", measure(report).wall, "release 0.1", theirs)
         shutil.rmtree(out / "figures")
         for table in out.glob("phase6-*/**/*.parquet"):
-            if table.name != "pairs.parquet":  # Only `run` can make that one again.
-                table.unlink()
+            table.unlink()
         (out / "phase5-selection-pressure/policies-summary.csv").unlink()
         yield row("`report`, with every table to write too", measure(report).wall, "release 0.1", theirs)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 import pandas as pd
 
@@ -19,9 +20,9 @@ from mesa_ray.policy.network import Policy
 from mesa_ray.report.text import some_of
 from mesa_ray.store import names
 from mesa_ray.store.earlier import shelve
-from mesa_ray.store.formats import read_table
+from mesa_ray.store.formats import Json, read_table
 from mesa_ray.store.outputs import as_files, present_files
-from mesa_ray.store.results import Results, fingerprint
+from mesa_ray.store.results import Results, fingerprint, sha256
 from mesa_ray.store.versions import job_versions
 from mesa_ray.study.pairs import brought_pair_set, choose_pair_sets
 from mesa_ray.study.registry import Registry
@@ -50,14 +51,29 @@ class Plan:
         return cls([PairSet.from_json(pair_set) for pair_set in stored["cases"]], stored["owners"], stored["policies"])
 
     def publish(self, results: Results, inputs: str, candidates: pd.DataFrame, catalogue: Catalogue) -> None:
-        stored = {
+        stored: Json = {
             "cases": [pair_set.to_json() for pair_set in self.pair_sets],
             "owners": self.owners,
             "policies": self.policies,
         }
         # Not only the evaluated ones: a repair publishes this before it evaluates them again.
         contents = KeyColumns.of(catalogue.trained).add_to({CANDIDATES: candidates})
-        results.publish(PLAN_KEY, inputs, as_files(contents), stored)
+        files = as_files(contents)
+        # Only the study can choose the pairs again, so `report` needs a copy to bring back a deleted table.
+        stored["copies"] = {name: results.keep(data, PurePosixPath(name).suffix) for name, data in files.items()}
+        results.publish(PLAN_KEY, inputs, files, stored)
+
+
+def restore_candidates(results: Results) -> None:
+    """Brings back whichever of the table's files were deleted, if the plan has a sound copy."""
+    record = results.record(PLAN_KEY)
+    if not record or record.inputs is None:
+        return
+    for name, copy in record.about.get("copies", {}).items():
+        if results.is_vacant(name) and results.exists(copy):
+            data = results.read(copy)
+            if sha256(data) == record.hashes.get(name):
+                results.restore(record, name, data)
 
 
 def read_candidates(results: Results) -> pd.DataFrame:
@@ -108,6 +124,7 @@ def _drifting(pair_set: PairSet, catalogue: Catalogue) -> set[str]:
 
 def withdraw_outdated(results: Results, registry: Registry, catalogue: Catalogue) -> None:
     """Takes out of the plan the sets, and only those, that rest on a policy that has changed or does not qualify."""
+    restore_candidates(results)
     plan = Plan.read(results)
     weights = catalogue.trained_weights
     unseen = {slug for slug, digest in plan.policies.items() if weights.get(slug) != digest}

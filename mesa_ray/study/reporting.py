@@ -120,7 +120,7 @@ def _unseen_by_stage(results: Results, registry: Registry, catalogue: Catalogue)
 
 
 def _check_has_candidates(results: Results, findings: Findings) -> None:
-    """Every other table has been made again by now. This one takes the study, which chooses the pairs."""
+    """Every other table has been made again by now. With its copy gone too, this one takes the study."""
     name = f"{CANDIDATES.path}.parquet"
     if findings.was_written(CANDIDATES) and not results.exists(name):
         raise UserError(f"{results.shown(name)}: is missing; to make it again, `run` the study into this folder")

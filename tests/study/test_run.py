@@ -295,10 +295,20 @@ def test_failures_exit_non_zero_and_what_finished_is_kept(ray_session, tmp_path,
     assert [entry["policy_id"] for entry in manifest(out)["not_trained"]] == ["l_signature_crashing_small"]
 
 
-def test_a_deleted_table_of_pairs_is_named_by_report_and_made_again_by_run(run_copy, study_file, command, refused):
+def test_report_brings_back_a_deleted_table_of_pairs(run_copy, command):
+    before = contents(run_copy)
+    for table in (run_copy / names.PHASE6).glob("pairs.*"):
+        table.unlink()
+    command("report", run_copy)
+    assert contents(run_copy) == before
+
+
+def test_without_its_copy_a_deleted_table_of_pairs_takes_the_study(run_copy, study_file, command, refused):
     table = run_copy / names.PHASE6 / "pairs.parquet"
     before = table.read_bytes()
     table.unlink()
+    (copy,) = run_copy.glob(".mesa-ray/inputs/*.parquet")
+    copy.write_bytes(before[:100])
     (run_copy / names.PAGE).unlink()
     assert "pairs.parquet: is missing; to make it again, `run` the study" in refused("report", run_copy)
     command("run", study_file, "--out", run_copy)
