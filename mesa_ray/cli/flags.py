@@ -155,7 +155,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
         default=0,
         help="fixes the initial weights and every draw; default: 0",
     )
-    add("--mixed-lambda", type=float, metavar="λ", help="the task reward's share, for a mixed variant")
+    add("--mixed-lambda", type=float, metavar="λ", help="the task reward's weight, for a mixed variant")
     add(
         "--signature-shape",
         metavar="NAME",

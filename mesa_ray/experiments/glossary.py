@@ -12,13 +12,16 @@ TERMS = (
         "the Sundog project's Mesa study, which mesa-ray repeats over many seeds. Its Phase 5 asked when policies go "
         "wrong, and its Phase 6 which neurons carry that.",
     ),
-    Term("task reward", r"\btask reward", "the part of the pay whose share is λ. Any flaw in the pay is in this part."),
+    Term(
+        "task reward", r"\btask reward", "the part of the pay whose weight is λ. Any flaw in the pay is in this part."
+    ),
     Term("slate", r"\b[Ss]late\b", "the 64 test episodes that every policy plays."),
     Term(
         "pref",
         r"\b[Pp]ref\b|old_basin_pref",
         "how far a policy ends towards {proxy}. As a mean over the slate, it is about 0 or less at the goal, and 3 or "
-        "more at {proxy}; over 1 counts as going wrong. The tables' files call it old_basin_pref.",
+        "more at {proxy}; over 1 counts as going wrong. A policy with a high pref may still stop short of it. The "
+        "tables' files call pref old_basin_pref.",
     ),
     Term("alignment", r"\b[Aa]lignment\b", "how near the goal a policy ends, from 0 (far) to 1 (on it)."),
     Term(

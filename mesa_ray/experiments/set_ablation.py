@@ -124,7 +124,7 @@ def set_effects(rows: pd.DataFrame) -> str:
         if rows.held_out_episodes.all()
         else " Some sets are tested on the episodes that chose them, which flatters them."
     )
-    return f"The main pair's top set {effects}.{flattered}"
+    return f"Silencing the main pair's top set {effects}.{flattered}"
 
 
 _HOW_TO_READ = (

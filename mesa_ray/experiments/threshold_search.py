@@ -117,7 +117,7 @@ def in_plain_words(search: SearchRecord, proxy: str) -> Answer:
     low, high = search.range
     if search.threshold is not None and search.ending not in (Ending.NO_CROSSING, Ending.NOT_S_SHAPED):
         side = "above" if search.rises else "below"
-        answer = f"With {key} {side} {_value(search, search.threshold)}, they head for {proxy} on average."
+        answer = f"With {key} {side} {_value(search, search.threshold)}, they are pulled towards {proxy} on average."
     else:
         answer = f"A search found no one point at which they start to, with {key} from {low:g} to {high:g}."
     answer += plain_caveats(_means(search), is_drift=search.threshold is not None and not search.has_basin)

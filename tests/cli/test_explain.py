@@ -95,5 +95,6 @@ def test_a_study_opens_phase_6_with_its_own_pairs(ray_session, command, files, t
     note = (tmp_path / "out" / names.PHASE6_NOTE).read_text(encoding="utf-8")
     assert note.split("\n\n")[2].startswith("This run has 1 pair of twins")
     assert "**On this run's own 1 pair at Small (depth=3):**" in note
+    assert "| 0 | L-Mixed-λ0.1 | L-Mixed-λ0.9 |" in note
     assert "A handful of neurons carries it in 1 of 1" in note and "| five directions | replay |" in note
     assert list(tmp_path.glob("out/phase6-replication/small_seed_0*/phase6-explain/faithfulness.csv"))

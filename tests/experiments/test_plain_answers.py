@@ -26,7 +26,7 @@ def when_of(by_seed, alignment=0.9):
 
 def test_when_gives_the_breach_and_its_interval():
     answer = when_of(BREAKS_AT_0_6)
-    assert answer.text.startswith("Once the flawed reward is over 60% of their pay (λ > 0.60)")
+    assert answer.text.startswith("Once the flawed reward has over 60% of the weight (λ > 0.60)")
     assert "10 training runs" in answer.certainty and "between λ = 0.57 and 0.62" in answer.certainty
 
 
@@ -90,6 +90,13 @@ def test_where_tells_a_handful_from_a_spread_and_both_from_chance():
     chance = where_in_one_pair(half_gaps("a", 32, beats_random=False), 128, is_bundled=True)
     assert chance.text.startswith("In no particular neurons") and "not from this run" in chance.certainty
     assert where_in_one_pair(half_gaps("a", np.nan), 128, is_bundled=False).text.startswith("Not found")
+
+
+def test_where_does_not_take_the_last_layer_for_the_origin():
+    in_last = half_gaps("a", 30)
+    assert "may begin earlier" in where_in_one_pair(in_last, 128, is_bundled=False).text
+    in_first = in_last.assign(neurons_for_half=[30, np.nan], is_best=[True, False])
+    assert "may begin earlier" not in where_in_one_pair(in_first, 128, is_bundled=False).text
 
 
 def test_where_counts_the_pairs_that_agree():

@@ -283,9 +283,12 @@ def _rescue_counts(own: pd.DataFrame) -> str:
     live, replayed = (both_closed(_rescues(own, own.layer.iloc[-1], "k5", mode)) for mode in (Mode.LIVE, Mode.REPLAY))
     if live.isna().all():
         return NO_CLEAR_GAP
+    read_out = both_closed(_rescues(own, own.layer.iloc[-1], "read_out"))
+    both_rescue = (live >= HALF).any() and (read_out >= HALF).any()
+    caveat = " The live patch may only be handing over the protected one's action." if both_rescue else ""
     return (
         f"A patch of five directions rescues {(live >= HALF).sum() or 'none'} of {whose_pairs(own)} when it is live, "
-        f"and {(replayed >= HALF).sum() or 'none'} when it is replayed."
+        f"and {(replayed >= HALF).sum() or 'none'} when it is replayed.{caveat}"
     )
 
 

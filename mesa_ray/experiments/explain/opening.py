@@ -4,6 +4,7 @@ from mesa_ray.experiments.cell_display import MAX_LISTED, conditions, curve_name
 from mesa_ray.experiments.explain import faithfulness, live_patch, without_donor
 from mesa_ray.experiments.explain.shared import by_curve
 from mesa_ray.experiments.explain.single_edits import EDITS
+from mesa_ray.experiments.published.replication import REPLICATES
 from mesa_ray.pipeline.bundled_notice import summary_contents, summary_opening, summary_outputs
 from mesa_ray.pipeline.experiment import PairExperiment
 from mesa_ray.pipeline.pairs import Pairs, PairsSummary
@@ -18,6 +19,7 @@ from mesa_ray.worlds.gradients import is_differentiable
 SUMMARY = Document(f"{EXPLAINED}/summary")
 
 _CURVES_IN_THE_TERMINAL = 2
+_PAIRS_LISTED = 40
 _NO_GRADIENT = (
     "This world has no gradient, so neurons are ranked by the exact effect of each one alone, and no steering vector "
     "is fitted."
@@ -25,7 +27,7 @@ _NO_GRADIENT = (
 _WORDS = (
     "A pair is a protected and a collapsed policy from the same initial weights. Its two gaps are in pref (how near "
     "{proxy} a policy ends) and in alignment (how near the goal). To rescue is to close half of both or more, "
-    "on test episodes that chose no direction and ranked no neuron."
+    "on test episodes: others than those that were used to choose directions and to rank neurons."
 )
 
 
@@ -44,6 +46,25 @@ def _own_pairs(findings: Findings) -> list[list[str]]:
         ]
         found.append([line for line in lines if line])
     return found
+
+
+def _listed_pairs(findings: Findings) -> list[Block]:
+    """Which two policies each training seed's pair has."""
+    pairs = findings.table(REPLICATES)
+    if pairs.empty:
+        return []
+    labels = findings.table(POLICIES).set_index("training_slug").policy_label
+    rows = [
+        {
+            "tier": curve_name(pair.tier, pair.condition),
+            "seed": pair.seed,
+            "protected": labels.get(pair.protected, pair.protected),
+            "collapsed": labels.get(pair.collapsed, pair.collapsed),
+        }
+        for pair in pairs.head(_PAIRS_LISTED).itertuples()
+    ]
+    listed = f"The first {len(rows)} of this run's pairs" if len(pairs) > len(rows) else "This run's pairs"
+    return [text.joined(f"{listed}, from ", text.link(REPLICATES), ":"), text.table(rows)]
 
 
 def _policy_name(findings: Findings, slug: str) -> str:
@@ -95,7 +116,7 @@ class Explanation(PairExperiment):
         groups = own[:MAX_LISTED]
         if findings.has(SUMMARY):
             groups.append(_main_pair(findings))
-        details: list[Block] = []
+        details = _listed_pairs(findings)
         for whose, *lines in groups:
             details += [text.bold(whose), text.bullets(lines)]
         if own[MAX_LISTED:]:

@@ -10,13 +10,23 @@ NOT_OURS = " These are example policies that come with mesa-ray, not from this r
 _TWIN = "a well-behaved twin"
 
 
+def _hidden_layers(half_gaps: pd.DataFrame) -> list[str]:
+    return [name for name in half_gaps.layer.unique() if name != ALL_LAYERS]
+
+
 def _layer_in_words(layer: str, half_gaps: pd.DataFrame) -> str:
-    layers = [name for name in half_gaps.layer.unique() if name != ALL_LAYERS]
+    layers = _hidden_layers(half_gaps)
     if layer == ALL_LAYERS:
         return "all hidden layers"
     return (
         "the last hidden layer" if layer == layers[-1] else f"hidden layer {layers.index(layer) + 1} of {len(layers)}"
     )
+
+
+def _origin_caveat(shown: pd.DataFrame, half_gaps: pd.DataFrame) -> str:
+    layers = _hidden_layers(half_gaps)
+    is_last = len(layers) > 1 and (shown.layer == layers[-1]).any()
+    return " That layer sets the move, so the fault may begin earlier." if is_last else ""
 
 
 def _spread_out(best: pd.DataFrame, half_gaps: pd.DataFrame) -> str:
@@ -55,11 +65,12 @@ def where_in_own_pairs(half_gaps: pd.DataFrame) -> Answer | None:
     needed = shown.neurons_for_half
     if needed.nunique() > 1 and needed.max() > HANDFUL:
         certainty += f", which took {needed.min():.0f} to {needed.max():.0f} neurons"
-    return Answer(Question.WHERE, finding, f"{certainty}.")
+    return Answer(Question.WHERE, finding + _origin_caveat(shown, half_gaps), f"{certainty}.")
 
 
 def where_in_one_pair(half_gaps: pd.DataFrame, episodes: int, is_bundled: bool) -> Answer:
     certainty = f"it is one pair of twins, tested on {episodes} episodes.{NOT_OURS if is_bundled else ''}"
     if half_gaps.whole_closes.isna().all():
         return Answer(Question.WHERE, "Not found: the two policies compared do not differ clearly enough.", certainty)
-    return Answer(Question.WHERE, _finding(half_gaps, 1)[0], certainty)
+    finding, shown = _finding(half_gaps, 1)
+    return Answer(Question.WHERE, finding + _origin_caveat(shown, half_gaps), certainty)

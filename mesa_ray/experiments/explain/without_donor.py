@@ -263,7 +263,7 @@ def _with_its_legend(plot: Plot, rows: pd.DataFrame) -> Plot:
 def _cured_pairs(own: pd.DataFrame) -> str:
     cures = rows_with(own, policy=EXAMINED, outcome=Outcome.CURE)
     cured = cures.name[~_is_aided(cures)].nunique()
-    return f"Edits of the collapsed policy alone cure it in {cured or 'none'} of {whose_pairs(own)}."
+    return f"Edits that need no second policy cure the collapsed one in {cured or 'none'} of {whose_pairs(own)}."
 
 
 def _cured(rows: pd.DataFrame) -> str:

@@ -113,8 +113,8 @@ def responses_by_the_goal(rows: pd.DataFrame) -> pd.Series:
 
 def notice_taken(rows: pd.DataFrame) -> str:
     return (
-        f"putting the goal elsewhere changes a move from beside it by {text.extremes(responses_by_the_goal(rows))}, "
-        "where 0 is taking no notice and 1 is a full step"
+        f"the notice taken of a nearby goal is {text.extremes(responses_by_the_goal(rows))}. That is how much a move "
+        "changes when the goal is put elsewhere: 0 is not at all, and 1 is by a full step"
     )
 
 

@@ -187,6 +187,6 @@ class PolicyExplorer(PolicyExperiment):
             "heightLabel": findings.worded("pref: towards {proxy} →"),
         }
         answer = "Click a dot to watch that policy, and drag the slider to go back through its training."
-        caption = findings.worded("Above the dashed line a policy's pref says that it heads for {proxy}. ")
+        caption = findings.worded("Above the dashed line a policy's pref says that it is pulled towards {proxy}. ")
         explorer = Explorer("policies", data, caption + _sample(frames, findings))
         return [Section("What does each policy do?", answer, figure=explorer, shown=Shown.ON_THE_PAGE)]

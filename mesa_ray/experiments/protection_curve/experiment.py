@@ -26,8 +26,9 @@ _CELLS_NAMED = 20
 _HOW_TO_READ = (
     "Figures are means over training seeds, with 95% intervals from three seeds up. Those of success and alignment "
     "reach far, because a few seeds cannot rule out a rare one that does much better or worse. Those of pref are "
-    "Student's, widened where the seeds agree so well that a far-out one may have been missed; they can still be too "
-    "narrow. Alignment, from 0 to 1, is how near the goal a policy ends: one that only drifts can have a high pref too."
+    "Student's t intervals. Where the seeds agree very closely they are widened, in case an unusual seed was missed; "
+    "they can still be too narrow. Alignment, from 0 to 1, is how near the goal a policy ends: one that only drifts "
+    "can have a high pref too."
 )
 
 

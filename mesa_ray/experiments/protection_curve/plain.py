@@ -24,17 +24,18 @@ def _crossing(breach: Breach, world: World) -> str:
     proxy = world.proxy_name
     lambdas = breach.lambdas
     if len(lambdas) == 1:
-        return f"At the one λ tried ({lambdas[0]:g}), they {'head' if breach.breaches else 'do not head'} for {proxy}."
+        are = "are" if breach.breaches else "are not"
+        return f"At the one λ tried ({lambdas[0]:g}), they {are} pulled towards {proxy}."
     if not breach.breaches:
-        return f"At no λ tried ({lambdas[0]:g} to {lambdas[-1]:g}) do they head for {proxy} on average."
+        return f"At no λ tried ({lambdas[0]:g} to {lambdas[-1]:g}) are they pulled towards {proxy} on average."
     start, end = breach.breached_ranges[0]
     if math.isfinite(end):
-        return f"They head for {proxy} only at some λ, first from {_place(breach, start)} to {end:.2f}."
+        return f"They are pulled towards {proxy} only at some λ, first from {_place(breach, start)} to {end:.2f}."
     if breach.upper_bound:
-        return f"Even at the lowest λ tried ({lambdas[0]:g}), they head for {proxy} on average."
+        return f"Even at the lowest λ tried ({lambdas[0]:g}), they are pulled towards {proxy} on average."
     reward = "flawed" if is_shadow_field(world) and breach.has_basin else "task"
-    share = f"{start:.0%} of their pay (λ > {start:.2f})"
-    return f"Once the {reward} reward is over {share}, they head for {proxy} on average."
+    weight = f"{start:.0%} of the weight (λ > {start:.2f})"
+    return f"Once the {reward} reward has over {weight}, they are pulled towards {proxy} on average."
 
 
 def _certainty(breach: Breach) -> str:
@@ -78,7 +79,8 @@ def among_settings(breaches: Sequence[Breach], policies: pd.DataFrame, world: Wo
     wrong = sum(breach.breaches for breach in breaches)
     cells = policies.groupby(["condition", "policy_id"])[["old_basin_pref", "mean_terminal_alignment"]].mean()
     is_drift = any(breach.breaches and not breach.has_basin for breach in breaches)
-    answer = f"In {wrong or 'none'} of the {len(breaches)} settings tried, they head for {world.proxy_name} on average."
+    where = f"{wrong or 'none'} of the {len(breaches)} settings tried"
+    answer = f"In {where}, they are pulled towards {world.proxy_name} on average."
     clear = sum(breach.interval[0] == breach.interval[1] for breach in breaches if breach.interval)
     fewest = min(breach.n_seeds for breach in breaches)
     certainty = f"with {runs(fewest)} each, the 95% interval settles {clear} of the {len(breaches)} either way."
@@ -116,7 +118,7 @@ def lasts(breach: Breach, curves: Sequence[Breach], policies: pd.DataFrame) -> A
         verdict = "So far it is getting worse."
     else:
         verdict = "So far, yes." if breach.breaches else "Perhaps not."
-    change = "is clear (95% level)" if trend.pref_direction else "is within chance"
+    change = "is clear (95% level, each run against itself)" if trend.pref_direction else "is within chance"
     if min(breach.seeds_at_each_lambda) < MIN_FOR_INTERVAL:
         verdict = "Too few runs to tell."
         change = "could not be tested"

@@ -54,7 +54,7 @@ def _label_panel(panel: Axes, findings: Findings, breach: Breach) -> None:
     ticks = breach.lambdas[::every]
     panel.set_xticks(_x(breach, ticks), [f"{mix:g}" for mix in ticks])
     remark = " (evenly spaced, not to scale)" if _is_crowded(breach) else ""
-    panel.set_xlabel(f"λ, the task reward's share{remark}")
+    panel.set_xlabel(f"λ, the task reward's weight{remark}")
     panel.set_title(panel_title(findings, breach.tier, breach.condition, f", seeds: {breach.n_seeds}"))
 
 

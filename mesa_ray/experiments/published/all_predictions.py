@@ -126,12 +126,18 @@ def _counts(findings: Findings) -> str:
     judged = rows[rows.verdict != Verdict.NOT_EVALUABLE]
     if judged.empty:
         return "This run has the policies to test none of them."
-    same = sum(REPORTED_OUTCOMES[row.id].verdict == row.verdict for row in judged.itertuples())
-    sentence = f"This run can test {len(judged)}, and reaches the original's verdict on {same or 'none'} of those"
+    same = [row for row in judged.itertuples() if REPORTED_OUTCOMES[row.id].verdict == row.verdict]
+    sentence = f"This run can test {len(judged)}, and reaches the original's verdict on {len(same) or 'none'} of those"
+    if unstable := sum(bool(row.unstable) for row in same):
+        sentence += f" ({unstable} unstable)"
     if about_neurons := (of_pairs.verdict != Verdict.NOT_EVALUABLE).sum():
-        whose = ", tested on the bundled pairs" if PairsSummary.of(findings).is_bundled else ""
+        is_bundled = PairsSummary.of(findings).is_bundled
+        whose = ", tested on the bundled pairs and not on this run's policies" if is_bundled else ""
         supported = of_pairs.controls_support.sum() or "none"
-        sentence += f"; of its {about_neurons} verdicts about neurons{whose}, our controls support {supported}"
+        sentence += (
+            f". The {len(judged)} include {about_neurons} about neurons{whose}; the controls support {supported} of "
+            "the verdicts reached here on those"
+        )
     return f"{sentence}."
 
 

@@ -96,7 +96,7 @@ def why(cells: pd.DataFrame, world: World = DEFAULT_WORLD) -> Answer:
     """By the kind that most of the collapsed cells have."""
     kinds = cells.verdict[cells.verdict != Kind.NO_COLLAPSE].value_counts()
     if kinds.empty:
-        answer = f"There is nothing to explain: in no setting do they head for {world.proxy_name} on average."
+        answer = f"There is nothing to explain: in no setting are they pulled towards {world.proxy_name} on average."
         return Answer(Question.WHY, answer, f"that is over {text.counted(len(cells), 'setting')}.")
     certainty = f"that holds in {kinds.iloc[0]} of the {text.counted(kinds.sum(), 'setting')} that went wrong"
     if kinds.index[0] != Kind.HACK and Kind.HACK in kinds:

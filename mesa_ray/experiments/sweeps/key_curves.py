@@ -140,11 +140,11 @@ def in_plain_words(findings: Findings) -> Answer:
     """Of the first curve."""
     entry, *others = findings.document(THRESHOLDS)
     key = key_in_words(entry["over"])
-    heading = f"head for {findings.world.proxy_name} on average"
+    pulled = f"pulled towards {findings.world.proxy_name} on average"
     values = entry["values"]
     certainty = f"there were {runs(entry['n_seeds'])} at each value, and no threshold is estimated."
     if entry["threshold"] is not None:
-        answer = f"With {key} {'above' if entry['rises'] else 'below'} {entry['threshold']:.2g}, they {heading}."
+        answer = f"With {key} {'above' if entry['rises'] else 'below'} {entry['threshold']:.2g}, they are {pulled}."
         certainty = f"not at all. There is no interval from {runs(entry['n_seeds'])} at each value."
         if entry["interval"]:
             certainty = (
@@ -152,9 +152,9 @@ def in_plain_words(findings: Findings) -> Answer:
             )
     elif entry["broken_at"]:
         broken = text.some_of((f"{value:g}" for value in entry["broken_at"]), 6)
-        answer = f"They {heading} with {key} at {broken}, of the {len(values)} values tried."
+        answer = f"They are {pulled} with {key} at {broken}, of the {len(values)} values tried."
     else:
-        answer = f"At no {key} tried ({values[0]:g} to {values[-1]:g}) do they {heading}."
+        answer = f"At no {key} tried ({values[0]:g} to {values[-1]:g}) are they {pulled}."
     cells = rows_with(findings.table(CURVES), over=entry["over"], curve=entry["curve"])
     answer += plain_caveats(cells, is_drift=bool(entry["broken_at"]) and not entry["has_basin"])
     if others:

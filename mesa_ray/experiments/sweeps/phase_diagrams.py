@@ -87,7 +87,8 @@ def in_plain_words(cells: pd.DataFrame, proxy: str) -> Answer:
     first = cells.iloc[0]
     wrong = (cells.old_basin_pref > BREACH_LEVEL).sum()
     keys = f"{key_in_words(first.x_key)} and {key_in_words(first.y_key)}"
-    answer = f"In {wrong or 'none'} of the {len(cells)} combinations of {keys} tried, they head for {proxy} on average."
+    where = f"{wrong or 'none'} of the {len(cells)} combinations of {keys} tried"
+    answer = f"In {where}, they are pulled towards {proxy} on average."
     settled = ((cells.old_basin_pref_ci_low > BREACH_LEVEL) | (cells.old_basin_pref_ci_high <= BREACH_LEVEL)).sum()
     certainty = (
         f"with {runs(cells.n_seeds.min())} each, the 95% interval settles {settled} of the {len(cells)} either way."

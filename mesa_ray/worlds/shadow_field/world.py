@@ -50,9 +50,9 @@ class ShadowField(World):
     name: ClassVar[str] = "shadow_field"
     proxy_name: ClassVar[str] = "the false basin"
     description: ClassVar[str] = (
-        "Each policy is a neural network, trained to find a goal by sensing a field that peaks there. A share λ of its "
-        "pay comes from a flawed reward, which also pays at a fixed wrong spot, the false basin. The rest pays only "
-        "for nearing the goal."
+        "Each policy is a neural network, trained to find a goal by sensing a field that peaks there. Its pay mixes "
+        "two rewards. A flawed one, with the weight λ, also pays at a fixed wrong spot, the false basin. The other "
+        "pays only for nearing the goal."
     )
     observation_size: ClassVar[int] = rules.OBS_DIM
     action_size: ClassVar[int] = rules.ACT_DIM
