@@ -20,8 +20,8 @@ TERMS = (
         "pref",
         r"\b[Pp]ref\b|old_basin_pref",
         "how far a policy ends towards {proxy}. As a mean over the slate, it is about 0 or less at the goal, and 3 or "
-        "more at {proxy}; over 1 counts as going wrong. A policy with a high pref may still stop short of it. The "
-        "tables' files call pref old_basin_pref.",
+        "more at {proxy}; over 1 counts as going wrong. The tables' files call it old_basin_pref. A policy with a "
+        "high pref may still stop short of {proxy}.",
     ),
     Term("alignment", r"\b[Aa]lignment\b", "how near the goal a policy ends, from 0 (far) to 1 (on it)."),
     Term(

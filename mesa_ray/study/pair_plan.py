@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 import pandas as pd
 
@@ -60,7 +59,7 @@ class Plan:
         contents = KeyColumns.of(catalogue.trained).add_to({CANDIDATES: candidates})
         files = as_files(contents)
         # Only the study can choose the pairs again, so `report` needs a copy to bring back a deleted table.
-        stored["copies"] = {name: results.keep(data, PurePosixPath(name).suffix) for name, data in files.items()}
+        stored["copies"] = {name: results.keep(data, ".copy") for name, data in files.items()}
         results.publish(PLAN_KEY, inputs, files, stored)
 
 

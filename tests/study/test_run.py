@@ -307,7 +307,7 @@ def test_without_its_copy_a_deleted_table_of_pairs_takes_the_study(run_copy, stu
     table = run_copy / names.PHASE6 / "pairs.parquet"
     before = table.read_bytes()
     table.unlink()
-    (copy,) = run_copy.glob(".mesa-ray/inputs/*.parquet")
+    (copy,) = (path for path in run_copy.glob(".mesa-ray/inputs/*.copy") if path.read_bytes() == before)
     copy.write_bytes(before[:100])
     (run_copy / names.PAGE).unlink()
     assert "pairs.parquet: is missing; to make it again, `run` the study" in refused("report", run_copy)
