@@ -123,7 +123,6 @@ def _drifting(pair_set: PairSet, catalogue: Catalogue) -> set[str]:
 
 def withdraw_outdated(results: Results, registry: Registry, catalogue: Catalogue) -> None:
     """Takes out of the plan the sets, and only those, that rest on a policy that has changed or does not qualify."""
-    restore_candidates(results)
     plan = Plan.read(results)
     weights = catalogue.trained_weights
     unseen = {slug for slug, digest in plan.policies.items() if weights.get(slug) != digest}

@@ -115,6 +115,7 @@ def repair(results: Results, registry: Registry, runs: Sequence[Run] = ()) -> No
     results.look_ahead({name: stamp for name, stamp in stamps_of(policies).items() if name.endswith(".policy.json")})
     for record in policies:
         restore_policy_files(results, record)
+    pair_plan.restore_candidates(results)
 
 
 def _rebuild_policies_and_studies(results: Results, damaged: Sequence[str], runs: dict[str, Run]) -> None:
