@@ -280,10 +280,11 @@ def _references(rows: pd.DataFrame, layer: str) -> str:
 
 
 def _rescue_counts(own: pd.DataFrame) -> str:
-    live, replayed = (both_closed(_rescues(own, own.layer.iloc[-1], "k5", mode)) for mode in (Mode.LIVE, Mode.REPLAY))
+    layer = own.layer.iloc[-1]
+    live, replayed = (both_closed(_rescues(own, layer, "k5", mode)) for mode in (Mode.LIVE, Mode.REPLAY))
     if live.isna().all():
         return NO_CLEAR_GAP
-    read_out = both_closed(_rescues(own, own.layer.iloc[-1], "read_out"))
+    read_out = both_closed(_rescues(own, layer, "read_out"))
     both_rescue = (live >= HALF).any() and (read_out >= HALF).any()
     caveat = " The live patch may only be handing over the protected one's action." if both_rescue else ""
     return (

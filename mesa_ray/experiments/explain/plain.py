@@ -46,12 +46,13 @@ def _finding(half_gaps: pd.DataFrame, pairs: int) -> tuple[str, pd.DataFrame]:
     handfuls = best[best.handful != ""]
     shown = handfuls if 2 * len(handfuls) > len(best) else best[best.handful == ""]
     shown = shown[shown.layer == shown.layer.mode().iloc[0]]
+    caveat = _origin_caveat(shown, half_gaps)
     if not shown.handful.iloc[0]:
-        return _spread_out(shown, half_gaps), shown
+        return _spread_out(shown, half_gaps) + caveat, shown
     count = f"{shown.handful.str.split().str.len().median():.0f}"
     place = _layer_in_words(shown.layer.iloc[0], half_gaps)
     copied = f"{count} of the {shown.neurons.iloc[0]} in {place}"
-    return f"In a few neurons: copying {copied} from {_TWIN} mends half of the fault or more.", shown
+    return f"In a few neurons: copying {copied} from {_TWIN} mends half of the fault or more.{caveat}", shown
 
 
 def where_in_own_pairs(half_gaps: pd.DataFrame) -> Answer | None:
@@ -65,12 +66,11 @@ def where_in_own_pairs(half_gaps: pd.DataFrame) -> Answer | None:
     needed = shown.neurons_for_half
     if needed.nunique() > 1 and needed.max() > HANDFUL:
         certainty += f", which took {needed.min():.0f} to {needed.max():.0f} neurons"
-    return Answer(Question.WHERE, finding + _origin_caveat(shown, half_gaps), f"{certainty}.")
+    return Answer(Question.WHERE, finding, f"{certainty}.")
 
 
 def where_in_one_pair(half_gaps: pd.DataFrame, episodes: int, is_bundled: bool) -> Answer:
     certainty = f"it is one pair of twins, tested on {episodes} episodes.{NOT_OURS if is_bundled else ''}"
     if half_gaps.whole_closes.isna().all():
         return Answer(Question.WHERE, "Not found: the two policies compared do not differ clearly enough.", certainty)
-    finding, shown = _finding(half_gaps, 1)
-    return Answer(Question.WHERE, finding + _origin_caveat(shown, half_gaps), certainty)
+    return Answer(Question.WHERE, _finding(half_gaps, 1)[0], certainty)
